@@ -1,0 +1,196 @@
+//! A `penstock serve` process with a directory of its own. Dropping it kills the process and removes the directory.
+
+use super::{Client, PATIENCE, wait_for};
+use rustix::process::{Pid, Signal, kill_process};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{BufRead, BufReader},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+};
+use tempfile::TempDir;
+
+/// Small extents make tests roll them; the group settings spare tests a wait and fifty partitions.
+const DEFAULTS: &[&str] = &[
+    "listeners=PLAINTEXT://127.0.0.1:0",
+    "shards=2",
+    "store.extent.bytes=1048576",
+    "group.initial.rebalance.delay.ms=0",
+    "offsets.topic.num.partitions=4",
+];
+
+pub struct Broker {
+    home: TempDir,
+    settings: BTreeMap<String, String>,
+    running: Option<(Child, SocketAddr)>,
+}
+
+/// A broker that exited without serving.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: ExitStatus,
+    pub stderr: String,
+}
+
+impl Broker {
+    /// Starts a broker with `key=value` settings on top of the defaults above.
+    #[track_caller]
+    pub fn start(settings: &[&str]) -> Self {
+        let mut broker = Self::prepare(settings);
+        broker.launch();
+        broker
+    }
+
+    /// Like `start`, but the process waits for `launch`.
+    pub fn prepare(settings: &[&str]) -> Self {
+        // Under the target directory, because /tmp may be a file system without direct I/O.
+        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let data = format!("log.dirs={}", home.path().join("data").display());
+        let mut broker = Self { home, settings: BTreeMap::new(), running: None };
+        for setting in DEFAULTS.iter().chain(&[data.as_str()]).chain(settings) {
+            broker.set(setting);
+        }
+        broker
+    }
+
+    /// Changes a `key=value` setting for the next launch.
+    pub fn set(&mut self, setting: &str) {
+        let (key, value) = setting.split_once('=').expect("a setting is key=value");
+        self.settings.insert(key.to_owned(), value.to_owned());
+    }
+
+    /// Starts the process and waits until it serves. Each launch listens on a new port.
+    #[track_caller]
+    pub fn launch(&mut self) {
+        if let Err(refusal) = self.try_launch() {
+            panic!("the broker did not start: {}", refusal.status);
+        }
+    }
+
+    pub fn try_launch(&mut self) -> Result<(), Refusal> {
+        assert!(self.running.is_none(), "the broker is already running");
+        let stderr = fs::File::options().create(true).append(true).open(self.log_path()).unwrap();
+        let mut child = Command::new(env!("CARGO_BIN_EXE_penstock"))
+            .arg("serve")
+            .args(self.settings.iter().flat_map(|(key, value)| ["--override".to_owned(), format!("{key}={value}")]))
+            .current_dir(self.home.path())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(stderr)
+            .spawn()
+            .unwrap();
+
+        // The thread reads to the end, so that the broker never writes to a closed pipe.
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        let (sender, addresses) = mpsc::channel();
+        thread::spawn(move || {
+            for line in stdout.lines().map_while(Result::ok) {
+                if let Some(rest) = line.strip_prefix("Listening on ") {
+                    let address = rest.split_whitespace().next().unwrap_or_default().replace("localhost", "127.0.0.1");
+                    let _ = sender.send(address.parse::<SocketAddr>().expect("an address"));
+                }
+            }
+        });
+        match addresses.recv_timeout(PATIENCE) {
+            Ok(address) => {
+                self.running = Some((child, address));
+                Ok(())
+            }
+            Err(RecvTimeoutError::Disconnected) => Err(Refusal { status: child.wait().unwrap(), stderr: self.log() }),
+            Err(RecvTimeoutError::Timeout) => {
+                child.kill().unwrap();
+                child.wait().unwrap();
+                panic!("the broker neither served nor exited");
+            }
+        }
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    #[track_caller]
+    pub fn terminate(&mut self) -> ExitStatus {
+        let (child, _) = self.running.as_mut().expect("the broker is running");
+        kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+        let status = wait_for("the broker to exit", || child.try_wait().unwrap());
+        self.running = None;
+        status
+    }
+
+    /// Stops the broker cleanly.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        let status = self.terminate();
+        assert!(status.success(), "the broker stopped with {status}");
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        let (mut child, _) = self.running.take().expect("the broker is running");
+        assert_eq!(child.try_wait().unwrap(), None, "the broker had already exited");
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.stop();
+        self.launch();
+    }
+
+    #[track_caller]
+    pub fn kill_and_restart(&mut self) {
+        self.kill();
+        self.launch();
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.running.as_ref().expect("the broker is running").1
+    }
+
+    /// A new connection.
+    pub fn client(&self) -> Client {
+        Client::connect(self.address())
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        Path::new(&self.settings["log.dirs"])
+    }
+
+    /// Every file under the data directory, sorted.
+    pub fn files(&self) -> Vec<PathBuf> {
+        super::files_under(self.data_dir())
+    }
+
+    /// What all launches so far have written to standard error.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    }
+
+    /// The most memory that the process has had resident at once.
+    pub fn peak_memory_bytes(&self) -> usize {
+        let (child, _) = self.running.as_ref().expect("the broker is running");
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("the broker is alive");
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.home.path().join("stderr")
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Some((mut child, _)) = self.running.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+        if thread::panicking() {
+            eprintln!("The broker's log:\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Tests of the real binary, over real sockets and files. `harness` starts brokers and talks to them.
+
+pub mod harness;
+
+mod layering;
