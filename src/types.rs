@@ -111,8 +111,9 @@ id!(DirectoryId);
 pub struct MalformedId;
 
 /// One partition of one life of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
 pub struct PartitionKey {
     pub topic: TopicId,
     pub index: i32,

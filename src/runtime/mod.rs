@@ -1,1 +1,32 @@
+//! Tasks, time, files and sockets for one thread. Everything here goes through the thread's [`platform::Platform`],
+//! which is Linux (glommio and one io_uring ring) or the simulator. A `Waker` never leaves its thread.
 
+mod aligned;
+mod doorbell;
+pub mod fs;
+mod gather;
+mod linux;
+pub mod net;
+mod operation;
+mod platform;
+pub mod sync;
+mod task;
+mod time;
+mod timers;
+
+pub use aligned::{BLOCK, aligned_buffer, huge_page_buffer, realign};
+pub use doorbell::Doorbell;
+pub use linux::{StopSignals, block_on};
+pub use platform::ThreadOptions;
+pub use task::{Task, pace, spawn, spawn_thread, yield_now};
+pub use time::{Instant, now, sleep, sleep_until, timeout, timeout_at, wall_clock_ms};
+
+/// Unpredictable on Linux, seeded in the simulator.
+pub fn random() -> u64 {
+    platform::with(|platform| platform.random())
+}
+
+/// Bits for a new id.
+pub fn random_u128() -> u128 {
+    u128::from(random()) << 64 | u128::from(random())
+}
