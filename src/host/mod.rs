@@ -1,1 +1,67 @@
+//! What the machine, and the cgroup that we run in, allow. Read at start; the simulator never calls it.
 
+mod cgroup;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// The cores that this thread may run on, cut to as many as the cgroup's CPU quota pays for. Never empty.
+pub fn cores() -> Vec<usize> {
+    let count = std::thread::available_parallelism().map_or(1, usize::from);
+    match sched_getaffinity(None) {
+        Ok(mask) => (0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)).take(count).collect(),
+        Err(_) => (0..count).collect(),
+    }
+}
+
+/// The host's memory, or the cgroup's limit if that is lower.
+pub fn memory_bytes() -> usize {
+    let info = rustix::system::sysinfo();
+    let total = (info.totalram as usize).saturating_mul(info.mem_unit as usize);
+    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    cgroup::memory_limit("/sys/fs/cgroup".as_ref(), &membership).map_or(total, |limit| limit.min(total))
+}
+
+pub fn name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("Penstock needs Linux 6.1 or later for io_uring, and this host runs {release}")]
+pub struct OldKernel {
+    release: String,
+}
+
+pub fn check_kernel() -> Result<(), OldKernel> {
+    check_release(&rustix::system::uname().release().to_string_lossy())
+}
+
+fn check_release(release: &str) -> Result<(), OldKernel> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (6, 1) => Err(OldKernel { release: release.into() }),
+        _ => Ok(()),
+    }
+}
+
+/// Raises the soft limit on open files, often a mere 1024, to the hard one. Gives the limit now in force.
+pub fn raise_descriptor_limit() -> u64 {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
+    if raised { maximum } else { current }.unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_before_6_1_are_named_and_refused() {
+        for release in ["6.1.0-18-amd64", "6.10.2", "6.1-rc1", "7.0.0", "10.0"] {
+            assert!(check_release(release).is_ok(), "{release}");
+        }
+        for release in ["6.0.19", "5.15.0-91-generic", "4.18.0-513.el8.x86_64"] {
+            assert!(check_release(release).unwrap_err().to_string().ends_with(release));
+        }
+    }
+}

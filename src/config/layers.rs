@@ -1,0 +1,156 @@
+//! Which value wins when a key is set at several levels, and how DescribeConfigs reports that.
+
+use super::key::{Class, Key, Kind};
+use super::table::{BROKER, TOPIC};
+use super::{Overrides, Settings};
+
+/// The levels, strongest first, numbered as in DescribeConfigs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    Broker = 2,
+    Cluster = 3,
+    File = 4,
+    Default = 5,
+}
+
+/// A key with the value that is in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: String,
+    /// `None` if it is unset or sensitive.
+    pub value: Option<String>,
+    pub source: Source,
+    pub read_only: bool,
+    pub sensitive: bool,
+    /// `None` for a key of the file that the table lacks.
+    pub kind: Option<Kind>,
+    /// Every place that gives it a value, strongest first.
+    pub synonyms: Vec<Synonym>,
+    pub documentation: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: Source,
+}
+
+/// Every topic key, by name.
+pub fn describe_topic(
+    settings: &Settings,
+    cluster: &Overrides,
+    broker: &Overrides,
+    topic: &Overrides,
+) -> Vec<Described> {
+    let layers = Layers { settings, cluster, broker };
+    let keys = TOPIC.sorted().filter(|key| !key.hidden || topic.contains_key(key.name));
+    keys.map(|key| describe(key, layers.topic_value(key, topic), layers.topic_places(key, topic))).collect()
+}
+
+/// Every broker key by name, then the file's unknown keys, whose values might be secrets.
+pub fn describe_broker(settings: &Settings, cluster: &Overrides, broker: &Overrides) -> Vec<Described> {
+    let layers = Layers { settings, cluster, broker };
+    let known = BROKER.sorted().map(|key| {
+        let value = layers.places(std::slice::from_ref(&key.name)).next().map(|place| place.value_for(key));
+        let names = if key.synonyms.is_empty() { std::slice::from_ref(&key.name) } else { key.synonyms };
+        (key, describe(key, value, layers.places(names)))
+    });
+    let known = known.filter(|(key, described)| !key.hidden || described.source != Source::Default);
+    let unknown = settings.unknown_keys.iter().map(|name| Described {
+        name: name.clone(),
+        value: None,
+        source: Source::File,
+        read_only: true,
+        sensitive: true,
+        kind: None,
+        synonyms: Vec::new(),
+        documentation: None,
+    });
+    known.map(|(_, described)| described).chain(unknown).collect()
+}
+
+/// Only the keys that are set for the whole cluster.
+pub fn describe_cluster(settings: &Settings, cluster: &Overrides) -> Vec<Described> {
+    let mut all = describe_broker(settings, cluster, &Overrides::new());
+    all.retain(|described| cluster.contains_key(&described.name));
+    all
+}
+
+fn describe<'a>(key: &Key, value: Option<String>, places: impl Iterator<Item = Place<'a>>) -> Described {
+    let sensitive = key.kind == Kind::Password;
+    let synonyms: Vec<_> = places
+        .map(|Place { key, value, source }| Synonym {
+            name: key.name,
+            value: (!sensitive).then(|| value.into()),
+            source,
+        })
+        .collect();
+    let (Class::Honoured(text) | Class::Ignored(text) | Class::Refused(text)) = key.class;
+    Described {
+        name: key.name.into(),
+        value: value.filter(|_| !sensitive),
+        source: synonyms.first().map_or(Source::Default, |synonym| synonym.source),
+        read_only: !key.dynamic,
+        sensitive,
+        kind: Some(key.kind),
+        synonyms,
+        documentation: Some(text),
+    }
+}
+
+/// The levels below a topic's own.
+#[derive(Clone, Copy)]
+pub(super) struct Layers<'a> {
+    pub settings: &'a Settings,
+    pub cluster: &'a Overrides,
+    pub broker: &'a Overrides,
+}
+
+/// One place where a key has a value.
+struct Place<'a> {
+    key: &'static Key,
+    value: &'a str,
+    source: Source,
+}
+
+impl<'a> Layers<'a> {
+    /// The value in force for a topic key, in that key's unit and in its normal spelling.
+    pub fn topic_value(self, key: &'static Key, topic: &'a Overrides) -> Option<String> {
+        self.topic_places(key, topic).next().map(|place| place.value_for(key)).or(key.default.map(String::from))
+    }
+
+    fn topic_places(self, key: &'static Key, topic: &'a Overrides) -> impl Iterator<Item = Place<'a>> {
+        let own = topic.get(key.name).map(|value| Place { key, value, source: Source::Topic });
+        own.into_iter().chain(self.places(key.synonyms))
+    }
+
+    fn places(self, names: &'static [&'static str]) -> impl Iterator<Item = Place<'a>> {
+        [Source::Broker, Source::Cluster, Source::File, Source::Default].into_iter().flat_map(move |source| {
+            names.iter().filter_map(move |&name| {
+                let key = BROKER.known(name);
+                let within = |level: &'a Overrides| level.get(name).map(String::as_str);
+                let value = match source {
+                    Source::Topic => None,
+                    Source::Broker => within(self.broker),
+                    Source::Cluster => within(self.cluster),
+                    Source::File => within(&self.settings.given),
+                    Source::Default => within(&self.settings.derived).or(key.default),
+                };
+                Some(Place { key, value: value?, source })
+            })
+        })
+    }
+}
+
+impl Place<'_> {
+    fn value_for(&self, wanted: &Key) -> String {
+        let value = self.key.normalise(self.value).unwrap_or_else(|_| self.value.into());
+        match value.parse::<i64>() {
+            // Negative means "no limit" in every unit.
+            Ok(number) if self.key.scale != wanted.scale => number.saturating_mul(self.key.scale).max(-1).to_string(),
+            _ => value,
+        }
+    }
+}
