@@ -1,1 +1,65 @@
+//! Kafka's record batches (magic 2): checking, building and reading them. Runs on any thread; does no I/O.
+//! - A [`Batch`] has passed every check of Produce, so the log accepts nothing else.
+//! - A stored batch is immutable and carries Kafka's CRC, which leaves out base offset, length and leader epoch.
+//! - Checking a batch allocates nothing, unless it decompresses to more than one slice of work.
 
+mod builder;
+mod decode;
+mod encode;
+mod error;
+mod header;
+mod record;
+mod scan;
+mod time;
+mod validate;
+mod varint;
+mod walk;
+
+pub use builder::Builder;
+pub use error::BatchError;
+pub use header::{Codec, Flags, HEADER_BYTES, Header, Producer, crc32c, split, verify};
+pub use record::{Headers, Record, Records, records};
+pub use time::{Found, Seek, find_time};
+pub use validate::{Rules, validate};
+
+use crate::types::{LeaderEpoch, Offset};
+use bytes::{Bytes, BytesMut};
+
+/// One valid batch that has no place in a log yet.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    bytes: Bytes,
+    /// As it will be stored. Flags, maximum timestamp and CRC may differ from those in `bytes`.
+    header: Header,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+impl Batch {
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Size in bytes, header included.
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The bytes as they were sent or built.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The broker's time of the batch, on a topic that uses LogAppendTime.
+    pub fn log_append_time(&self) -> Option<i64> {
+        self.header.log_append_time()
+    }
+
+    /// Appends the stored form to `out` and returns its header. This is the batch's one copy.
+    pub fn write_to(&self, out: &mut BytesMut, base_offset: Offset, leader_epoch: LeaderEpoch) -> Header {
+        let header = Header { base_offset, leader_epoch, ..self.header };
+        let start = out.len();
+        out.extend_from_slice(&self.bytes);
+        header.patch(&mut out[start..]);
+        header
+    }
+}
