@@ -1,1 +1,157 @@
+//! Idempotence for one partition: which batch of a producer comes next, and which are repeats. Lives with the replica;
+//! does no I/O and reads no clock.
+//! - The state follows from the batches recorded, so the leader, a follower and recovery all arrive at the same one.
+//! - A producer's last five batches are remembered, which is as many as a client keeps in flight.
+//! - An unknown producer may start at any sequence: its state may have expired, and librdkafka cannot recover from an
+//!   error there.
 
+use crate::{
+    batch::Header,
+    types::{Offset, ProducerEpoch, ProducerId},
+};
+
+const REMEMBERED: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Producers {
+    /// Sorted by id. Most partitions have a few, and ids are handed out in rising order, so new ones go at the end.
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Append,
+    /// The log holds this batch already, at `base_offset..end`, with `timestamp` as its maximum.
+    Duplicate {
+        base_offset: Offset,
+        end: Offset,
+        timestamp: i64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SequenceError {
+    /// OUT_OF_ORDER_SEQUENCE_NUMBER.
+    #[error("the batch starts at sequence {found}, but the producer's next is {expected}")]
+    OutOfOrder { expected: i32, found: i32 },
+    /// INVALID_PRODUCER_EPOCH.
+    #[error("the batch has producer epoch {found}, but the producer has reached {current}")]
+    StaleEpoch { current: ProducerEpoch, found: ProducerEpoch },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+struct Entry {
+    id: ProducerId,
+    epoch: ProducerEpoch,
+    /// By the broker's clock, since a record's own time may be anything.
+    appended_ms: i64,
+    /// Batches of this epoch, newest first. While there are fewer, the oldest is repeated.
+    recent: [Appended; REMEMBERED],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+struct Appended {
+    base_sequence: i32,
+    offset_count: u32,
+    base_offset: Offset,
+    timestamp: i64,
+}
+
+impl Appended {
+    /// Sequences wrap from 2^31 - 1 to 0.
+    fn next_sequence(&self) -> i32 {
+        self.base_sequence.wrapping_add_unsigned(self.offset_count) & i32::MAX
+    }
+}
+
+impl Producers {
+    /// Decides what to do with a client's batch. Changes nothing.
+    #[inline]
+    pub fn check(&self, header: &Header) -> Result<Verdict, SequenceError> {
+        let Some(producer) = header.producer else { return Ok(Verdict::Append) };
+        let Ok(index) = self.find(producer.id) else { return Ok(Verdict::Append) };
+        let entry = &self.entries[index];
+        if producer.epoch < entry.epoch {
+            return Err(SequenceError::StaleEpoch { current: entry.epoch, found: producer.epoch });
+        }
+        let same_epoch = producer.epoch == entry.epoch;
+        let expected = if same_epoch { entry.recent[0].next_sequence() } else { 0 };
+        let found = producer.base_sequence;
+        if found == expected {
+            return Ok(Verdict::Append);
+        }
+        let is_repeated = |batch: &&Appended| (batch.base_sequence, batch.offset_count) == (found, header.offset_count);
+        match entry.recent.iter().find(is_repeated) {
+            Some(&Appended { base_offset, offset_count, timestamp, .. }) if same_epoch => {
+                Ok(Verdict::Duplicate { base_offset, end: base_offset + offset_count, timestamp })
+            }
+            _ => Err(SequenceError::OutOfOrder { expected, found }),
+        }
+    }
+
+    /// Notes a batch that has its place in the log. Batches must be recorded in the log's order.
+    #[inline]
+    pub fn record(&mut self, header: &Header, now_ms: i64) {
+        let Some(producer) = header.producer else { return };
+        let batch = Appended {
+            base_sequence: producer.base_sequence,
+            offset_count: header.offset_count,
+            base_offset: header.base_offset,
+            timestamp: header.max_timestamp,
+        };
+        let first =
+            || Entry { id: producer.id, epoch: producer.epoch, appended_ms: now_ms, recent: [batch; REMEMBERED] };
+        match self.find(producer.id) {
+            Ok(index) if self.entries[index].epoch == producer.epoch => {
+                let entry = &mut self.entries[index];
+                entry.recent.copy_within(..REMEMBERED - 1, 1);
+                entry.recent[0] = batch;
+                entry.appended_ms = now_ms;
+            }
+            Ok(index) => self.entries[index] = first(),
+            Err(index) => {
+                if self.entries.is_empty() {
+                    self.entries.reserve_exact(1);
+                }
+                self.entries.insert(index, first());
+            }
+        }
+    }
+
+    /// Forgets the producers whose last batch was appended before `before_ms`.
+    pub fn expire(&mut self, before_ms: i64) {
+        self.retain(|entry| entry.appended_ms >= before_ms);
+    }
+
+    /// Forgets the producer whose last batch lies furthest back in the log. Walks them all.
+    pub fn evict_oldest(&mut self) {
+        self.keep_newest(self.len().saturating_sub(1));
+    }
+
+    /// Forgets all but the `count` producers that appended last. One walk, however many go.
+    pub fn keep_newest(&mut self, count: usize) {
+        let Some(excess @ 1..) = self.len().checked_sub(count) else { return };
+        let age = |entry: &Entry| (entry.recent[0].base_offset, entry.id);
+        let mut ages: Vec<_> = self.entries.iter().map(age).collect();
+        let newest_evicted = *ages.select_nth_unstable(excess - 1).1;
+        self.retain(|entry| age(entry) > newest_evicted);
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
+        self.entries.retain(keep);
+        self.entries.shrink_to(2 * self.entries.len());
+    }
+
+    #[inline]
+    fn find(&self, id: ProducerId) -> Result<usize, usize> {
+        self.entries.binary_search_by_key(&id, |entry| entry.id)
+    }
+}
