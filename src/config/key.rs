@@ -76,7 +76,12 @@ impl Key {
         if self.kind == Kind::Password { "(hidden)" } else { value }
     }
 
-    pub fn normalise(&self, value: &str) -> Result<String, String> {
+    /// Spells a value that was accepted earlier.
+    pub fn spell(&self, value: &str) -> String {
+        self.normalise(value).unwrap_or_else(|_| value.into())
+    }
+
+    fn normalise(&self, value: &str) -> Result<String, String> {
         let value = value.trim();
         let normal = match self.kind {
             Kind::Boolean => match value.to_ascii_lowercase() {
@@ -91,7 +96,10 @@ impl Key {
                 _ => return Err("expected a number such as 0.5".into()),
             },
             Kind::List if items(value).any(str::is_empty) => return Err("an item of the list is empty".into()),
-            Kind::List => items(value).collect::<Vec<_>>().join(","),
+            Kind::List => {
+                let mut seen = std::collections::BTreeSet::new();
+                items(value).filter(|item| seen.insert(*item)).collect::<Vec<_>>().join(",")
+            }
             Kind::String | Kind::Class | Kind::Password => value.to_owned(),
         };
         let fits = match self.kind {
@@ -118,7 +126,7 @@ pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
 
 impl Range {
     fn holds(self, value: &str) -> bool {
-        // Every bound that a limit is near is exact as a float, so this serves whole numbers too.
+        // The table's bounds are small enough to be exact as floats, so this serves whole numbers too.
         let within = |min: i64, max: i64| value.parse().is_ok_and(|n: f64| (min as f64..=max as f64).contains(&n));
         match self {
             Self::Any => true,

@@ -25,7 +25,7 @@ pub struct Described {
     pub sensitive: bool,
     /// `None` for a key of the file that the table lacks.
     pub kind: Option<Kind>,
-    /// Every place that gives it a value, strongest first.
+    /// The places that give it a value, strongest first.
     pub synonyms: Vec<Synonym>,
     pub documentation: Option<&'static str>,
 }
@@ -46,7 +46,11 @@ pub fn describe_topic(
 ) -> Vec<Described> {
     let layers = Layers { settings, cluster, broker };
     let keys = TOPIC.sorted().filter(|key| !key.hidden || topic.contains_key(key.name));
-    keys.map(|key| describe(key, layers.topic_value(key, topic), layers.topic_places(key, topic))).collect()
+    let described = keys.map(|key| {
+        let inherited = starting_at(key.synonyms.first().unwrap_or(&key.name), layers.places(key.synonyms));
+        describe(key, layers.topic_value(key, topic), Place::on_topic(key, topic).into_iter().chain(inherited))
+    });
+    described.collect()
 }
 
 /// Every broker key by name, then the file's unknown keys, whose values might be secrets.
@@ -55,7 +59,7 @@ pub fn describe_broker(settings: &Settings, cluster: &Overrides, broker: &Overri
     let known = BROKER.sorted().map(|key| {
         let value = layers.places(std::slice::from_ref(&key.name)).next().map(|place| place.value_for(key));
         let names = if key.synonyms.is_empty() { std::slice::from_ref(&key.name) } else { key.synonyms };
-        (key, describe(key, value, layers.places(names)))
+        (key, describe(key, value, starting_at(key.name, layers.places(names))))
     });
     let known = known.filter(|(key, described)| !key.hidden || described.source != Source::Default);
     let unknown = settings.unknown_keys.iter().map(|name| Described {
@@ -78,12 +82,18 @@ pub fn describe_cluster(settings: &Settings, cluster: &Overrides) -> Vec<Describ
     all
 }
 
+/// Kafka lists no place before the first that has the key's own name. So a retention that comes from
+/// `log.retention.hours` has no synonyms and counts as a default, and tools that copy by source rely on that.
+fn starting_at<'a>(name: &str, places: impl Iterator<Item = Place<'a>>) -> impl Iterator<Item = Place<'a>> {
+    places.skip_while(move |place| place.key.name != name)
+}
+
 fn describe<'a>(key: &Key, value: Option<String>, places: impl Iterator<Item = Place<'a>>) -> Described {
     let sensitive = key.kind == Kind::Password;
     let synonyms: Vec<_> = places
         .map(|Place { key, value, source }| Synonym {
             name: key.name,
-            value: (!sensitive).then(|| value.into()),
+            value: (!sensitive).then(|| key.spell(value)),
             source,
         })
         .collect();
@@ -118,12 +128,8 @@ struct Place<'a> {
 impl<'a> Layers<'a> {
     /// The value in force for a topic key, in that key's unit and in its normal spelling.
     pub fn topic_value(self, key: &'static Key, topic: &'a Overrides) -> Option<String> {
-        self.topic_places(key, topic).next().map(|place| place.value_for(key)).or(key.default.map(String::from))
-    }
-
-    fn topic_places(self, key: &'static Key, topic: &'a Overrides) -> impl Iterator<Item = Place<'a>> {
-        let own = topic.get(key.name).map(|value| Place { key, value, source: Source::Topic });
-        own.into_iter().chain(self.places(key.synonyms))
+        let place = Place::on_topic(key, topic).or_else(|| self.places(key.synonyms).next());
+        place.map(|place| place.value_for(key)).or_else(|| key.default.map(String::from))
     }
 
     fn places(self, names: &'static [&'static str]) -> impl Iterator<Item = Place<'a>> {
@@ -144,9 +150,13 @@ impl<'a> Layers<'a> {
     }
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
+    fn on_topic(key: &'static Key, topic: &'a Overrides) -> Option<Self> {
+        topic.get(key.name).map(|value| Self { key, value, source: Source::Topic })
+    }
+
     fn value_for(&self, wanted: &Key) -> String {
-        let value = self.key.normalise(self.value).unwrap_or_else(|_| self.value.into());
+        let value = self.key.spell(self.value);
         match value.parse::<i64>() {
             // Negative means "no limit" in every unit.
             Ok(number) if self.key.scale != wanted.scale => number.saturating_mul(self.key.scale).max(-1).to_string(),

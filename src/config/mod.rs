@@ -7,12 +7,16 @@ mod error;
 mod key;
 mod layers;
 mod listeners;
+#[cfg(test)]
+mod page;
 mod properties;
 mod providers;
 mod quorum;
 mod screen;
 mod settings;
 mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod validate;
 mod values;

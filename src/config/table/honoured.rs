@@ -2,60 +2,83 @@
 
 use super::{INT_MAX, Key, Kind::*, key};
 
+#[rustfmt::skip]
 pub(super) fn keys() -> Vec<Key> {
     vec![
-        key("node.id", Int).or("1").min(0).vital().does("This broker's id. A data directory keeps the id it was made with."),
+        key("node.id", Int).or("1").min(0).vital()
+            .does("This broker's id. A data directory keeps the id it was made with."),
         key("broker.id", Int).or("-1").min(-1).vital().does("The older name of `node.id`."),
         key("broker.rack", String).does("The rack that clients are told this broker is in."),
         key("process.roles", List).or("broker,controller").one_of(&["broker", "controller"]).vital()
             .does("Must name both roles."),
-        key("controller.quorum.voters", List).or("").vital().does("If set, must name this node alone, as `id@host:port`."),
-        key("controller.quorum.bootstrap.servers", List).or("").vital().does("If set, must be one address: this node's."),
+        key("controller.quorum.voters", List).or("").vital()
+            .does("If set, must name this node alone, as `id@host:port`."),
+        key("controller.quorum.bootstrap.servers", List).or("").vital()
+            .does("If set, must be one address: this node's."),
         key("log.dirs", List).vital().does("The data directory, created if it is missing. Only one is supported."),
         key("log.dir", List).or("data").vital().does("Used when `log.dirs` is not set."),
         key("metadata.log.dir", String).vital().does("Where the metadata log is kept, if not in the data directory."),
         key("listeners", List).or("PLAINTEXT://127.0.0.1:9092").vital()
-            .does("Where to listen, as `NAME://host:port`. No host means every interface, and port 0 a free port. With only `advertised.listeners` set, the default is `PLAINTEXT://:9092`."),
+            .does("Where to listen, as `NAME://host:port`. No host means every interface, and port 0 a free \
+                   port. With only `advertised.listeners` set, the default is `PLAINTEXT://:9092`."),
         key("advertised.listeners", List).vital()
-            .does("The addresses that clients are told to use. By default a listener's own, or the host's name if it listens on every interface."),
+            .does("The addresses that clients are told to use. By default a listener's own, or the host's name \
+                   if it listens on every interface."),
         key("listener.security.protocol.map", String)
             .or("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").vital()
             .does("Each listener's protocol, as `NAME:PROTOCOL`. Every listener in use must be `PLAINTEXT`."),
         key("controller.listener.names", List).vital()
-            .does("The listeners that are not for clients. A quorum of one has no use for them, so they are not opened."),
+            .does("The listeners that are not for clients. A quorum of one has no use for them, so they are not \
+                   opened."),
         key("config.providers", List).or("").does("Names for the providers that `${name:path:key}` may use."),
         key("shards", Int).between(1, 256)
-            .does("How many threads serve clients and store data. By default one for each core that the CPU mask and the cgroup allow."),
+            .does("How many threads serve clients and store data. By default one for each core that the CPU \
+                   mask and the cgroup allow."),
         key("memory.bytes", Long).min(1)
-            .does("The memory budget of the whole process, at least 32 MiB a shard. By default a quarter of the host's or cgroup's memory, and at most 1 GiB a shard."),
+            .does("The memory budget of the whole process, at least 32 MiB a shard. By default a quarter of the \
+                   host's or cgroup's memory, and at most 1 GiB a shard."),
         key("store.extent.bytes", Int).or("67108864").between(65536, 1 << 30)
             .does("The size of a store's files, which is the unit in which space is reused. A multiple of 4096."),
         key("store.spare.extents", Int).or("4").min(2).does("How many empty extents a store keeps for reuse."),
         key("store.padding.bytes.per.second", Long).or("67108864").min(4096)
             .does("How much padding small commits may write before they are spaced out to spare the drive."),
-        key("socket.request.max.bytes", Int).or("104857600").min(1).does("The largest request. A larger one closes its connection."),
-        key("fetch.max.bytes", Int).or("57671680").min(1024).does("The most record bytes in one fetch reply, unless its first batch is larger."),
-        key("socket.send.buffer.bytes", Int).or("-1").does("Each connection's send buffer. -1 lets the kernel size it."),
-        key("socket.receive.buffer.bytes", Int).or("-1").does("Each connection's receive buffer. -1 lets the kernel size it."),
-        key("connections.max.idle.ms", Long).or("600000").does("How long a silent connection stays open. Negative is for ever."),
+        key("socket.request.max.bytes", Int).or("104857600").min(1)
+            .does("The largest request. A larger one closes its connection."),
+        key("fetch.max.bytes", Int).or("57671680").min(1024)
+            .does("The most record bytes in one fetch reply, unless its first batch is larger."),
+        key("socket.send.buffer.bytes", Int).or("-1")
+            .does("Each connection's send buffer. -1 lets the kernel size it."),
+        key("socket.receive.buffer.bytes", Int).or("-1")
+            .does("Each connection's receive buffer. -1 lets the kernel size it."),
+        key("connections.max.idle.ms", Long).or("600000")
+            .does("How long a silent connection stays open. Negative is for ever."),
         key("max.connections", Int).or(INT_MAX).min(0).does("The most client connections."),
         key("max.connections.per.ip", Int).or(INT_MAX).min(0).vital().does("The most connections from one address."),
         key("max.connections.per.ip.overrides", String).or("").vital()
             .does("Other limits for some addresses, as a list of `address:count`. Host names are not looked up."),
-        key("auto.create.topics.enable", Boolean).or("true").does("Whether asking for an unknown topic's metadata may create it."),
+        key("auto.create.topics.enable", Boolean).or("true")
+            .does("Whether asking for an unknown topic's metadata may create it."),
         key("delete.topic.enable", Boolean).or("true").vital().does("Whether topics may be deleted."),
         key("num.partitions", Int).or("1").min(1).does("The partitions of a topic that is created without a count."),
         key("default.replication.factor", Int).or("1").between(1, 32767).vital()
             .does("The replicas of a topic that is created without a count. Above 1, such topics cannot be created."),
         key("log.retention.check.interval.ms", Long).or("300000").min(1).does("How often retention is applied."),
-        key("producer.id.expiration.ms", Int).or("86400000").min(1).does("How long a partition remembers a silent idempotent producer."),
-        key("offsets.topic.num.partitions", Int).or("50").min(1).does("The partitions of `__consumer_offsets`, when it is first created."),
-        key("offsets.retention.minutes", Int).or("10080").min(1).vital().does("How long the offsets of an empty group are kept."),
-        key("offsets.retention.check.interval.ms", Long).or("600000").min(1).does("How often expired offsets are removed."),
-        key("offset.metadata.max.bytes", Int).or("4096").min(0).does("The longest text that may be committed with an offset."),
-        key("group.initial.rebalance.delay.ms", Int).or("3000").min(0).does("How long a new group waits for more members."),
-        key("group.min.session.timeout.ms", Int).or("6000").min(0).does("The shortest session timeout that a member may ask for."),
-        key("group.max.session.timeout.ms", Int).or("1800000").min(0).does("The longest session timeout that a member may ask for."),
+        key("producer.id.expiration.ms", Int).or("86400000").min(1)
+            .does("How long a partition remembers a silent idempotent producer."),
+        key("offsets.topic.num.partitions", Int).or("50").min(1)
+            .does("The partitions of `__consumer_offsets`, when it is first created."),
+        key("offsets.retention.minutes", Int).or("10080").min(1).vital()
+            .does("How long the offsets of an empty group are kept."),
+        key("offsets.retention.check.interval.ms", Long).or("600000").min(1)
+            .does("How often expired offsets are removed."),
+        key("offset.metadata.max.bytes", Int).or("4096").min(0)
+            .does("The longest text that may be committed with an offset."),
+        key("group.initial.rebalance.delay.ms", Int).or("3000").min(0)
+            .does("How long a new group waits for more members."),
+        key("group.min.session.timeout.ms", Int).or("6000").min(0)
+            .does("The shortest session timeout that a member may ask for."),
+        key("group.max.session.timeout.ms", Int).or("1800000").min(0)
+            .does("The longest session timeout that a member may ask for."),
         key("group.max.size", Int).or(INT_MAX).min(1).does("The most members in one group."),
     ]
 }

@@ -8,10 +8,13 @@ pub(super) const NO_TIERS: &str = "There is no remote storage";
 pub(super) const NO_FOLLOWERS: &str = "A single broker holds the only replica and is the only voter";
 pub(super) const NO_GROUP_KINDS: &str = "Only classic consumer groups are served";
 
+#[rustfmt::skip]
 pub(super) fn keys() -> Vec<Key> {
     let honoured = vec![
-        key("cleanup.policy", List).or("delete").one_of(&["compact", "delete"]).inherits(&["log.cleanup.policy"]).vital()
-            .does("With `delete`, retention applies. With `compact`, records need keys; superseded records are not removed yet. Empty keeps everything."),
+        key("cleanup.policy", List).or("delete").one_of(&["compact", "delete"])
+            .inherits(&["log.cleanup.policy"]).vital()
+            .does("With `delete`, retention applies. With `compact`, records need keys; superseded records are \
+                   not removed yet. Empty keeps everything."),
         key("retention.ms", Long).or("604800000").min(-1)
             .inherits(&["log.retention.ms", "log.retention.minutes", "log.retention.hours"]).vital()
             .does("How long records are kept, by their timestamps. -1 is for ever."),
@@ -25,13 +28,16 @@ pub(super) fn keys() -> Vec<Key> {
         key("message.timestamp.type", String).or("CreateTime").one_of(&["CreateTime", "LogAppendTime"])
             .inherits(&["log.message.timestamp.type"])
             .does("Whether records carry the producer's time or the broker's."),
-        key("message.timestamp.before.max.ms", Long).or(LONG_MAX).min(0).inherits(&["log.message.timestamp.before.max.ms"])
+        key("message.timestamp.before.max.ms", Long).or(LONG_MAX).min(0)
+            .inherits(&["log.message.timestamp.before.max.ms"])
             .does("How far a producer's timestamp may lie behind the broker's clock."),
-        key("message.timestamp.after.max.ms", Long).or("3600000").min(0).inherits(&["log.message.timestamp.after.max.ms"])
+        key("message.timestamp.after.max.ms", Long).or("3600000").min(0)
+            .inherits(&["log.message.timestamp.after.max.ms"])
             .does("How far a producer's timestamp may lie ahead of the broker's clock."),
         key("flush.messages", Long).or(LONG_MAX).min(1).inherits(&["log.flush.interval.messages"])
             .does("Always met: every batch is synced before it is acknowledged."),
-        key("flush.ms", Long).or(LONG_MAX).min(0).inherits(&["log.flush.interval.ms", "log.flush.scheduler.interval.ms"])
+        key("flush.ms", Long).or(LONG_MAX).min(0)
+            .inherits(&["log.flush.interval.ms", "log.flush.scheduler.interval.ms"])
             .does("Always met: every batch is synced before it is acknowledged."),
         key("min.insync.replicas", Int).or("1").min(1).inherits(&["min.insync.replicas"]).vital()
             .does("Always met: as in Kafka, it counts for no more than the partition's replicas, and there is one."),
