@@ -1,1 +1,53 @@
+//! The command line. Results go to standard output; logs and errors go to standard error.
 
+mod serve;
+
+use clap::{Parser, Subcommand};
+use std::{error::Error, process::ExitCode};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+/// A Kafka-compatible broker. With no command, it serves on 127.0.0.1:9092 with its data in ./data.
+#[derive(Parser)]
+#[command(name = "penstock", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The least severe messages to log: error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a broker until SIGTERM or Ctrl-C
+    Serve(serve::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(cli.log_level);
+    match run(cli.command.unwrap_or_else(|| Command::Serve(serve::Args::default()))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<(), Box<dyn Error>> {
+    match command {
+        Command::Serve(args) => serve::run(args),
+    }
+}
+
+fn start_logging(level: LevelFilter) {
+    // Our libraries narrate routine work at `info`.
+    let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
+    let filter = Targets::new().with_target("penstock", level).with_default(libraries);
+    tracing_subscriber::registry()
+        .with(fmt::layer().with_writer(std::io::stderr).with_target(false))
+        .with(filter)
+        .init();
+}

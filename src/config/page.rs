@@ -25,7 +25,8 @@ fn reference() -> Result<String, std::fmt::Error> {
             writeln!(page, "| `{}` | {} | {} | {text} |", key.name, values(key), default(key))?;
         }
     }
-    page += "\n## Topic keys\n\nThe broker keys give the default, strongest first. The first can be changed at run time.\n";
+    page +=
+        "\n## Topic keys\n\nThe broker keys give the default, strongest first. The first can be changed at run time.\n";
     page += "\n| Key | Broker keys | Values | Default | Meaning |\n|---|---|---|---|---|\n";
     for key in &TOPIC.keys {
         if let Class::Honoured(text) = key.class {
@@ -50,7 +51,8 @@ fn lists(page: &mut String, reason_of: fn(Class) -> Option<&'static str>) -> std
         seen.push(reason);
         writeln!(page, "\n**{}{}.**\n", reason[..1].to_uppercase(), &reason[1..])?;
         for (scope, table) in [("Topic", &TOPIC), ("Broker", &BROKER)] {
-            let names = code_list(table.sorted().filter(|key| reason_of(key.class) == Some(reason)).map(|key| key.name));
+            let names =
+                code_list(table.sorted().filter(|key| reason_of(key.class) == Some(reason)).map(|key| key.name));
             if !names.is_empty() {
                 writeln!(page, "- {scope}: {names}")?;
             }

@@ -23,7 +23,8 @@ fn overrides(pairs: &[(&str, &str)]) -> Overrides {
 }
 
 fn addresses(settings: &Settings) -> Vec<String> {
-    let show = |l: &Listener| format!("{} {} {} {} {}", l.name, l.bind_host, l.port, l.advertised_host, l.advertised_port);
+    let show =
+        |l: &Listener| format!("{} {} {} {} {}", l.name, l.bind_host, l.port, l.advertised_host, l.advertised_port);
     settings.listeners.iter().map(show).collect()
 }
 

@@ -1,0 +1,46 @@
+//! `penstock serve`.
+
+use crate::config::{self, Notice, Overrides, Settings, Source};
+use crate::host;
+use std::{error::Error, io::Write, path::PathBuf};
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// Settings, in the format and under the names of Kafka's server.properties
+    #[arg(value_name = "server.properties")]
+    file: Option<PathBuf>,
+    /// A setting that beats the file's; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Check the settings, print them as they were understood, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    let (settings, notices) = Settings::load(args.file.as_deref(), &args.overrides)?;
+    for notice in notices {
+        match notice {
+            Notice::Ignored(_) => tracing::info!("{notice}"),
+            Notice::Unknown { .. } | Notice::Repeated { .. } | Notice::Caveat { .. } => tracing::warn!("{notice}"),
+        }
+    }
+    if args.check {
+        return Ok(print_given(&settings)?);
+    }
+    host::check_kernel()?;
+    let descriptors = host::raise_descriptor_limit();
+    tracing::debug!("Up to {descriptors} files and sockets may be open");
+    Ok(())
+}
+
+fn print_given(settings: &Settings) -> std::io::Result<()> {
+    let none = Overrides::new();
+    let mut stdout = std::io::stdout().lock();
+    for described in config::describe_broker(settings, &none, &none) {
+        if let (Source::File, Some(value)) = (described.source, described.value) {
+            writeln!(stdout, "{}={value}", described.name)?;
+        }
+    }
+    Ok(())
+}
