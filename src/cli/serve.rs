@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     for notice in notices {
         match notice {
             Notice::Ignored(_) => tracing::info!("{notice}"),
-            Notice::Unknown { .. } | Notice::Repeated { .. } | Notice::Caveat { .. } => tracing::warn!("{notice}"),
+            _ => tracing::warn!("{notice}"),
         }
     }
     if args.check {

@@ -7,11 +7,12 @@ use super::table::{BROKER, JVM_METRICS, NO_QUOTAS, NO_SECURITY, OBSOLETE};
 use super::validate::check_broker_retention;
 use super::values::Values;
 use super::{ConfigError, LoadError, Origin, Scope};
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 /// Something that the operator should hear once, at start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
+    EmptyFile(PathBuf),
     /// Every key that has no effect here.
     Ignored(Vec<String>),
     Unknown {
@@ -33,6 +34,7 @@ pub enum Notice {
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::EmptyFile(path) => write!(f, "{} sets nothing, so the defaults apply", path.display()),
             Self::Ignored(keys) => write!(f, "These settings have no effect here: {}", keys.join(", ")),
             Self::Unknown { key, origin, nearest } => {
                 write!(f, "{origin}: {key} is not a known setting and is ignored{}", suggest(*nearest))

@@ -78,13 +78,13 @@ impl Settings {
     /// Reads a properties file, if there is one, and `key=value` overrides, which win.
     pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<(Self, Vec<Notice>), LoadError> {
         let mut entries = file.map(properties::read).transpose()?.unwrap_or_default();
+        let mut notices = Vec::from_iter(file.filter(|_| entries.is_empty()).map(|path| Notice::EmptyFile(path.into())));
         for text in overrides {
             let reason = || format!("{} should be written key=value", excerpt(text));
             let pair =
                 text.split_once('=').ok_or_else(|| LoadError::Syntax { origin: Origin::Override, reason: reason() });
             entries.push(overriding(pair?));
         }
-        let mut notices = Vec::new();
         let mut entries = screen::keep_last(entries, &mut notices);
         providers::expand(&mut entries)?;
         let values = screen::screen(entries, &mut notices)?;

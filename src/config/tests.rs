@@ -144,6 +144,7 @@ fn harmless_oddities_get_a_notice() {
         "These settings have no effect here: zookeeper.connect",
     ];
     assert_eq!(notices, expected);
+    assert!(load("# nothing\n", &[]).unwrap().1[0].ends_with("sets nothing, so the defaults apply"));
 }
 
 #[test]
