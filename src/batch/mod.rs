@@ -10,6 +10,8 @@ mod error;
 mod header;
 mod record;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod time;
 mod validate;
 mod varint;

@@ -5,6 +5,9 @@
 //! - An unknown producer may start at any sequence: its state may have expired, and librdkafka cannot recover from an
 //!   error there.
 
+#[cfg(test)]
+mod tests;
+
 use crate::{
     batch::Header,
     types::{Offset, ProducerEpoch, ProducerId},

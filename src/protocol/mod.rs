@@ -9,6 +9,8 @@ pub mod fetch;
 mod header;
 pub mod produce;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use array::{Array, Element, Topic, TopicRef};
