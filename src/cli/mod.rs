@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output; logs and errors go to standard error.
 
+mod bench;
 mod serve;
 
 use clap::{Parser, Subcommand};
@@ -22,6 +23,8 @@ struct Cli {
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Args),
+    /// Put a load on any Kafka-protocol cluster, check every record, and report throughput and latency
+    Bench(Box<bench::Args>),
 }
 
 pub fn main() -> ExitCode {
@@ -39,6 +42,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Serve(args) => serve::run(args),
+        Command::Bench(args) => bench::run(*args),
     }
 }
 

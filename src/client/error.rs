@@ -1,6 +1,7 @@
 //! Why a request failed, and whether asking again can help.
 
 use super::Address;
+use crate::types::Offset;
 use kafka_protocol::{ResponseError, messages::ApiKey, protocol::StrBytes};
 use std::{io, sync::Arc, time::Duration};
 
@@ -26,6 +27,8 @@ pub enum ClientError {
     NoLeader { topic: String, partition: i32 },
     #[error("the answer to {0:?} leaves out something that was asked for")]
     Incomplete(ApiKey),
+    #[error("partition {partition} holds no readable batch at offset {offset}")]
+    Unreadable { partition: i32, offset: Offset },
     #[error("gave up after {0:?}: {1}")]
     GaveUp(Duration, Box<ClientError>),
 }
@@ -47,9 +50,12 @@ impl ClientError {
         match self {
             Self::Connect(..) | Self::Broken(..) | Self::Closed(_) | Self::TimedOut(..) | Self::NoLeader { .. } => true,
             Self::Refused { error, .. } => error.is_retriable(),
-            Self::Malformed(..) | Self::Unsupported(..) | Self::Encode(..) | Self::Incomplete(_) | Self::GaveUp(..) => {
-                false
-            }
+            Self::Malformed(..)
+            | Self::Unsupported(..)
+            | Self::Encode(..)
+            | Self::Incomplete(_)
+            | Self::Unreadable { .. }
+            | Self::GaveUp(..) => false,
         }
     }
 }

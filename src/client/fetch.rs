@@ -39,7 +39,7 @@ impl FetchSession {
     /// Waits a while for records, and gives each partition that has news to `consume`, which says where to read next.
     pub async fn fetch(
         &mut self,
-        mut consume: impl FnMut(&PartitionData, Offset) -> Result<Offset, ClientError>,
+        mut consume: impl FnMut(&PartitionData) -> Result<Offset, ClientError>,
     ) -> Result<(), ClientError> {
         let version_max = if self.topic.id.is_some() { i16::MAX } else { VERSION_NAMES_MAX };
         let version = self.connection.version_up_to::<FetchRequest>(version_max)?;
@@ -56,7 +56,7 @@ impl FetchSession {
         for data in response.responses.iter().flat_map(|topic| &topic.partitions) {
             let Some(position) = self.positions.get_mut(&data.partition_index) else { continue };
             ClientError::check(ApiKey::Fetch, data.error_code, None)?;
-            let next = consume(data, *position)?;
+            let next = consume(data)?;
             if next != *position {
                 *position = next;
                 self.moved.push(data.partition_index);

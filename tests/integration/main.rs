@@ -2,4 +2,5 @@
 
 pub mod harness;
 
+mod bench;
 mod layering;
