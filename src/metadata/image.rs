@@ -4,9 +4,9 @@
 //! - `replay` is the only way to change one, and depends on nothing but the record.
 //! - Everything iterates in key order.
 
-use super::Overrides;
 use super::tombstones::Tombstones;
 use super::{Broker, ConfigTarget, Delta, Partition, Record, Topic};
+use crate::config::Overrides;
 use crate::types::{BrokerId, ClusterId, PartitionKey, ProducerId, TopicId};
 use imbl::OrdMap;
 use std::ops::Bound;
@@ -21,6 +21,8 @@ pub struct Image {
     features: OrdMap<String, i16>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
+    /// The names that have a dot, keyed by their spelling with underscores.
+    dotted: OrdMap<String, Arc<str>>,
     /// Holds no zeros.
     replica_counts: OrdMap<BrokerId, usize>,
     deleted: Tombstones,
@@ -48,6 +50,7 @@ impl Image {
             features: OrdMap::new(),
             by_id: OrdMap::new(),
             by_name: OrdMap::new(),
+            dotted: OrdMap::new(),
             replica_counts: OrdMap::new(),
             deleted: Tombstones::default(),
             cluster_config: Arc::default(),
@@ -62,6 +65,12 @@ impl Image {
 
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.by_name.get(name)
+    }
+
+    /// The name of a topic that equals `name` once dots and underscores count as the same, as they do in metric names.
+    pub fn similar_name(&self, name: &str) -> Option<&Arc<str>> {
+        let name = name.replace('.', "_");
+        self.topic_named(&name).map(|topic| &topic.name).or_else(|| self.dotted.get(&name))
     }
 
     /// All topics, by name.
@@ -123,7 +132,10 @@ impl Image {
                 if self.by_id.contains_key(id) || self.by_name.contains_key(name.as_str()) {
                     return Err(ReplayError::TopicExists(name.clone()));
                 }
-                let (name, config) = (name.as_str().into(), config.clone());
+                let (name, config) = (Arc::<str>::from(name.as_str()), config.clone());
+                if name.contains('.') {
+                    self.dotted.insert(name.replace('.', "_"), name.clone());
+                }
                 self.put(Topic { id: *id, name, partitions: imbl::Vector::new(), config }, delta);
             }
             Record::AddPartitions { topic, count, pattern } => {
@@ -145,6 +157,7 @@ impl Image {
             Record::DeleteTopic(id) => {
                 if let Some(topic) = self.by_id.remove(id) {
                     self.by_name.remove(&topic.name);
+                    self.dotted.remove(&topic.name.replace('.', "_"));
                     for (partition, count) in topic.runs() {
                         self.count_replicas(partition, -(count as isize));
                     }

@@ -15,5 +15,3 @@ pub use delta::Delta;
 pub use image::{Image, ReplayError};
 pub use record::{Broker, ConfigTarget, Endpoint, Partition, Record};
 pub use topic::{OFFSETS_TOPIC, Topic, is_internal};
-
-type Overrides = std::collections::BTreeMap<String, String>;

@@ -3,7 +3,7 @@
 //! These types are a disk format. Fields and the order of variants are frozen; a new variant goes last, boxed if it
 //! would make the archived enum larger, and is written only once a feature level says that every broker reads it.
 
-use super::Overrides;
+use crate::config::Overrides;
 use crate::types::{BrokerId, LeaderEpoch, PartitionKey, ProducerId, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
 

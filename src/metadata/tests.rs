@@ -1,4 +1,5 @@
 use super::*;
+use crate::config::Overrides;
 use crate::types::{BrokerId, ClusterId, LeaderEpoch, PartitionKey, ProducerId, TopicId};
 use std::sync::Arc;
 

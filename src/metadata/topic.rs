@@ -1,7 +1,7 @@
 //! One topic of an image.
 
-use super::Overrides;
 use super::Partition;
+use crate::config::Overrides;
 use crate::types::{BrokerId, TopicId};
 use std::sync::Arc;
 
