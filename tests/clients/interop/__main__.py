@@ -1,0 +1,86 @@
+"""Runs stock Kafka clients, on their default settings, against a broker that it starts on a loopback port."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from . import compression, groups
+from .brokers import Broker
+from .clients import CLIENTS, CONFLUENT, JAVA, KAFKA_PYTHON, KCAT
+from .processes import ROOT, CheckError
+from .tools import TOOLS
+
+Check = Callable[[Broker], str | None]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/interop", description=__doc__)
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("binary", nargs="?", type=Path, help="the penstock binary")
+    target.add_argument("--kafka", action="store_true", help="test Apache Kafka instead, to check the checks")
+    parser.add_argument("--quick", action="store_true", help="a 10 MB log instead of 100 MB, and no mixed groups")
+    parser.add_argument("--log-file", type=Path, help="the file to send (default: a trace log of Apache Kafka)")
+    parser.add_argument("--only", default="", metavar="TEXT", help="run the checks whose name contains TEXT")
+    return parser.parse_args()
+
+
+def side_by_side(quick: bool) -> dict[str, Check]:
+    """The checks that can share a running broker."""
+    # franz-go is in no mixed group, because its default assignor is not among the others' defaults.
+    mixed = [] if quick else [(JAVA, KCAT), (CONFLUENT, KAFKA_PYTHON), (KAFKA_PYTHON, JAVA)]
+    checks: dict[str, Check] = {}
+    for stays, visits in [(client, client) for client in CLIENTS] + mixed:
+        checks[f"group/{stays.name}+{visits.name}"] = partial(groups.rebalance, stays=stays, visits=visits)
+    checks |= {f"tools/{check.__name__}": check for check in TOOLS}
+    return checks | {f"codecs/{client.name}": partial(compression.every_codec, client=client) for client in CLIENTS}
+
+
+def passes(broker: Broker, name: str, check: Check) -> bool:
+    started = time.monotonic()
+    try:
+        broker.running.expect_running()
+        passed, note = True, check(broker) or ""
+    except CheckError as error:
+        passed, note = False, str(error)
+    except Exception:  # noqa: BLE001 - each client library has errors of its own, and any of them fails the check
+        passed, note = False, traceback.format_exc()
+    print(f"{'ok  ' if passed else 'FAIL'} {name:40} {time.monotonic() - started:4.0f} s  {note}", flush=True)
+    return passed
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    # Under the build directory, because /tmp may be a file system without direct I/O.
+    (ROOT / "target/tmp").mkdir(parents=True, exist_ok=True)
+    home = Path(tempfile.mkdtemp(prefix="interop-", dir=ROOT / "target/tmp"))
+
+    def log_file(broker: Broker) -> str:
+        file = arguments.log_file or compression.kafka_log(home / "logger", 10 if arguments.quick else 100)
+        return compression.log_file(broker, file)
+
+    broker = Broker.kafka(home / "broker") if arguments.kafka else Broker.penstock(home / "broker", arguments.binary)
+    checks = {name: check for name, check in side_by_side(arguments.quick).items() if arguments.only in name}
+    with broker:
+        # Groups spend most of their time waiting for heartbeats.
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(partial(passes, broker), checks, checks.values()))
+        if arguments.only in "log-file":
+            results.append(passes(broker, "log-file", log_file))
+
+    print(f"interop: {results.count(True)} passed, {results.count(False)} failed")
+    if not all(results):
+        print(f"The logs of the broker and the clients are in {broker.home}")
+        return 1
+    shutil.rmtree(home)
+    return 0 if results else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
