@@ -2,5 +2,11 @@
 
 pub mod harness;
 
+mod api_versions;
+mod bad_input;
 mod bench;
+mod independent_client;
 mod layering;
+mod recovery;
+mod retention;
+mod startup;
