@@ -9,6 +9,7 @@ mod linux;
 pub mod net;
 mod operation;
 mod platform;
+pub mod sim;
 pub mod sync;
 mod task;
 mod time;

@@ -1,0 +1,89 @@
+//! The simulated platform: hosts, processes, threads, disks and a network, all on the calling thread.
+//! - Every choice comes from the seed, so a seed replays exactly. [`Sim::digest`] shows whether it did.
+//! - Time is virtual, and jumps to the next event when no task is ready.
+//! - The test is itself a process, on a host of its own, so it may use all of `runtime`.
+
+mod chance;
+mod directory;
+mod disk;
+mod executor;
+mod file;
+mod host;
+mod network;
+mod operations;
+mod process;
+#[cfg(test)]
+mod tests;
+mod world;
+
+pub use disk::{Access, Disk, DiskCounts};
+pub use file::Fate;
+pub use host::Host;
+pub use process::Process;
+
+use super::platform;
+use futures_util::FutureExt;
+use std::{
+    ops::RangeInclusive,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    rc::Rc,
+    time::Duration,
+};
+use world::World;
+
+/// Runs `main` to its end in a new world. A panic in any process ends the run, and names the seed.
+pub fn run<T: 'static, F: Future<Output = T> + 'static>(seed: u64, main: impl FnOnce(Sim) -> F + 'static) -> T {
+    let outer = platform::replace(None);
+    let sim = Sim(Rc::new(World::new(seed)));
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let handle = sim.clone();
+        let test = sim.add_host().start(async move { main(handle).await });
+        while test.is_running() {
+            sim.0.step();
+        }
+        sim.0.end();
+        test.exited().now_or_never().flatten().expect("the test's own process was killed")
+    }));
+    platform::replace(outer);
+    outcome.unwrap_or_else(|panic| {
+        eprintln!("seed {seed} failed after {:?} of simulated time", sim.0.age());
+        // Its tasks stopped half way, and their destructors might panic again.
+        std::mem::forget(sim);
+        resume_unwind(panic)
+    })
+}
+
+/// The test's hold on its world.
+#[derive(Clone)]
+pub struct Sim(Rc<World>);
+
+impl Sim {
+    /// A new host with an empty disk.
+    pub fn add_host(&self) -> Host {
+        Host::new(&self.0)
+    }
+
+    /// The host that the test itself runs on.
+    pub fn test_host(&self) -> Host {
+        Host::numbered(&self.0, 0)
+    }
+
+    /// Holds back all that `from` sends to `to`, until the link is healed. The other direction is untouched.
+    pub fn partition(&self, from: &Host, to: &Host) {
+        self.0.network.borrow_mut().block(from.ip(), to.ip());
+    }
+
+    pub fn heal(&self, from: &Host, to: &Host) {
+        self.0.with_network(|network| network.unblock(from.ip(), to.ip()));
+    }
+
+    /// Sets how long a packet takes from `from` to `to`.
+    pub fn set_delay(&self, from: &Host, to: &Host, delay: RangeInclusive<Duration>) {
+        self.0.network.borrow_mut().set_delay(from.ip(), to.ip(), delay);
+    }
+
+    /// A hash of every poll, result and byte moved so far, with their times.
+    pub fn digest(&self) -> u64 {
+        self.0.digest()
+    }
+}

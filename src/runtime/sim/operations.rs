@@ -1,0 +1,242 @@
+//! Operations in flight. Each takes effect after a delay of its own, so they complete in any order.
+//! Dropping an operation may close a descriptor, so none is dropped while the network is borrowed.
+
+use super::{
+    Access, Disk,
+    disk::OpenFile,
+    file::Cover,
+    process::Kernel,
+    world::{Event, World},
+};
+use crate::runtime::{
+    operation::{Completion, Operation, OperationId},
+    platform::Platform,
+};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    ffi::{CStr, OsStr},
+    io,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    rc::Rc,
+    task::Waker,
+    time::Duration,
+};
+
+const SOCKET_LATENCY: Duration = Duration::from_micros(8);
+
+#[derive(Default)]
+pub(super) struct Operations {
+    in_flight: RefCell<BTreeMap<u64, InFlight>>,
+    serial: Cell<u64>,
+}
+
+struct InFlight {
+    kernel: Rc<Kernel>,
+    operation: Operation,
+    /// Stays open, and locked, until the operation is over, even if its process is not.
+    file: Option<Rc<OpenFile>>,
+    /// What a sync makes durable.
+    cover: Cover,
+    waker: Option<Waker>,
+    cancelled: bool,
+    abandoned: bool,
+    result: Option<io::Result<usize>>,
+}
+
+impl Operations {
+    pub fn submit(&self, world: &World, kernel: Rc<Kernel>, operation: Operation) -> OperationId {
+        let id = OperationId(self.serial.replace(self.serial.get() + 1));
+        if !kernel.alive.get() {
+            return id;
+        }
+        let disk = kernel.host.disk();
+        let (file, access) = match &operation {
+            Operation::Read { file, .. } => (Some(kernel.file(file.raw)), Access::Read),
+            Operation::Write { file, .. } | Operation::Allocate { file, .. } => {
+                (Some(kernel.file(file.raw)), Access::Write)
+            }
+            Operation::Sync { file } => (Some(kernel.file(file.raw)), Access::Sync),
+            _ => (None, Access::Write),
+        };
+        let latency = match socket_of(&operation) {
+            Some(_) => world.chance.latency(SOCKET_LATENCY),
+            None => disk.begin(access, file.as_deref()),
+        };
+        world.schedule(world.now() + latency, Event::Perform(id));
+        let cover = Cover { before: disk.stamp(), own: None };
+        let in_flight =
+            InFlight { kernel, operation, file, cover, waker: None, cancelled: false, abandoned: false, result: None };
+        self.in_flight.borrow_mut().insert(id.0, in_flight);
+        id
+    }
+
+    pub fn poll(&self, id: OperationId, waker: &Waker) -> Option<Completion> {
+        let mut table = self.in_flight.borrow_mut();
+        let in_flight = table.get_mut(&id.0)?;
+        let Some(result) = in_flight.result.take() else {
+            in_flight.waker = Some(waker.clone());
+            return None;
+        };
+        Some(Completion { result, operation: table.remove(&id.0)?.operation })
+    }
+
+    /// Only a socket's operations can be stopped, and only if they would wait.
+    pub fn cancel(&self, world: &World, id: OperationId) {
+        if let Some(in_flight) = self.in_flight.borrow_mut().get_mut(&id.0).filter(|found| found.is_on_socket()) {
+            in_flight.cancelled = true;
+            world.schedule(world.now() + world.chance.latency(SOCKET_LATENCY), Event::Perform(id));
+        }
+    }
+
+    pub fn abandon(&self, world: &World, id: OperationId) {
+        let Some(mut in_flight) = self.in_flight.borrow_mut().remove(&id.0) else { return };
+        in_flight.abandoned = true;
+        self.settle(id, in_flight);
+        self.cancel(world, id);
+    }
+
+    pub fn perform(&self, world: &World, id: OperationId) {
+        let Some(mut in_flight) = self.in_flight.borrow_mut().remove(&id.0) else { return };
+        if in_flight.result.is_none() {
+            in_flight.result = match socket_of(&in_flight.operation) {
+                Some(socket) => in_flight.on_socket(world, id, socket),
+                None => in_flight.on_disk(world, id).transpose(),
+            };
+            if let Some(result) = &in_flight.result {
+                world.trace((id.0, result.as_ref().ok(), moved(&in_flight.operation)));
+                in_flight.waker.take().into_iter().for_each(Waker::wake);
+            }
+        }
+        self.settle(id, in_flight);
+    }
+
+    /// Ends the operations of a process that has died. Some of its writes are already with the device.
+    pub fn orphan(&self, world: &World, process: u64) {
+        for (id, mut in_flight) in self.extract(|in_flight| in_flight.kernel.process == process) {
+            if in_flight.is_unwritten() && world.chance.one_in(2) {
+                in_flight.abandoned = true;
+                self.in_flight.borrow_mut().insert(id, in_flight);
+            }
+        }
+    }
+
+    pub fn has_orphans(&self, disk: &Disk) -> bool {
+        self.in_flight.borrow().values().any(|in_flight| in_flight.is_orphan_on(disk))
+    }
+
+    /// The power is going: the writes that the device has begun share the fate of those that it has not synced.
+    pub fn interrupt_orphans(&self, disk: &Disk) {
+        for (_, in_flight) in self.extract(|in_flight| in_flight.is_orphan_on(disk)) {
+            if let (Operation::Write { bytes, position, .. }, Some(file)) = (&in_flight.operation, &in_flight.file) {
+                let _ = disk.write(file, *position, bytes);
+            }
+        }
+    }
+
+    pub fn clear(&self) {
+        self.in_flight.take();
+    }
+
+    fn extract(&self, wanted: impl Fn(&InFlight) -> bool) -> Vec<(u64, InFlight)> {
+        self.in_flight.borrow_mut().extract_if(.., |_, in_flight| wanted(in_flight)).collect()
+    }
+
+    /// Puts an operation back, unless it is over and nobody will ask.
+    fn settle(&self, id: OperationId, in_flight: InFlight) {
+        match (&in_flight.result, &in_flight.operation) {
+            (Some(Ok(gained)), Operation::Accept { .. } | Operation::Open { .. }) if in_flight.abandoned => {
+                in_flight.kernel.close(*gained as i32)
+            }
+            (Some(_), _) if in_flight.abandoned => {}
+            _ => drop(self.in_flight.borrow_mut().insert(id.0, in_flight)),
+        }
+    }
+}
+
+impl InFlight {
+    fn is_on_socket(&self) -> bool {
+        socket_of(&self.operation).is_some()
+    }
+
+    fn is_unwritten(&self) -> bool {
+        matches!(self.operation, Operation::Write { .. }) && self.result.is_none() && self.cover.own.is_none()
+    }
+
+    fn is_orphan_on(&self, disk: &Disk) -> bool {
+        !self.kernel.alive.get() && std::ptr::eq(self.kernel.host.disk(), disk)
+    }
+
+    fn on_socket(&mut self, world: &World, id: OperationId, socket: i32) -> Option<io::Result<usize>> {
+        world.with_network(|network| {
+            let result = match &mut self.operation {
+                Operation::Accept { .. } => network.accept(socket),
+                Operation::Connect { peer, .. } => network.connect(socket, *peer),
+                Operation::Receive { buffer, .. } => network.receive(socket, buffer),
+                Operation::Send { gather, .. } => Some(network.send(socket, gather)),
+                Operation::Await { readiness, .. } => network.is_ready(socket, *readiness).then_some(Ok(0)),
+                _ => unreachable!("not an operation on a socket"),
+            };
+            let result = result.or_else(|| self.cancelled.then(|| Err(io::Error::from_raw_os_error(libc::ECANCELED))));
+            if result.is_none() {
+                network.stir_on_change(socket, id);
+            }
+            result
+        })
+    }
+
+    /// `None` if a write has been made and its sync is to follow.
+    fn on_disk(&mut self, world: &World, id: OperationId) -> io::Result<Option<usize>> {
+        let disk = self.kernel.host.disk();
+        let file = || self.file.as_deref().expect("taken at submission");
+        let count = match &mut self.operation {
+            Operation::Read { buffer, length, position, .. } => disk.read(file(), *position, *length, buffer)?,
+            Operation::Write { bytes, .. } if self.cover.own.is_some() => {
+                disk.sync(file(), self.cover).map(|()| bytes.len())?
+            }
+            Operation::Write { bytes, position, sync, .. } => {
+                let (count, stamp) = disk.write(file(), *position, bytes)?;
+                if *sync && count == bytes.len() && self.kernel.alive.get() {
+                    self.cover.own = Some(stamp);
+                    world.schedule(world.now() + disk.begin(Access::Sync, Some(file())), Event::Perform(id));
+                    return Ok(None);
+                }
+                count
+            }
+            Operation::Sync { .. } => disk.sync(file(), self.cover).map(|()| 0)?,
+            Operation::Allocate { length, .. } => disk.allocate(file(), *length).map(|()| 0)?,
+            Operation::Open { path, flags } => self.kernel.adopt(disk.open(as_path(path), *flags)?) as usize,
+            Operation::Rename { from, to } => disk.rename(as_path(from), as_path(to)).map(|()| 0)?,
+            Operation::Remove { path } => disk.remove(as_path(path)).map(|()| 0)?,
+            Operation::CreateDir { path } => disk.create_dir(as_path(path)).map(|()| 0)?,
+            _ => unreachable!("not an operation on a disk"),
+        };
+        Ok(Some(count))
+    }
+}
+
+fn socket_of(operation: &Operation) -> Option<i32> {
+    match operation {
+        Operation::Accept { listener: socket }
+        | Operation::Connect { socket, .. }
+        | Operation::Receive { socket, .. }
+        | Operation::Send { socket, .. }
+        | Operation::Await { descriptor: socket, .. } => Some(socket.raw),
+        _ => None,
+    }
+}
+
+/// A checksum of the bytes that an operation put on a disk or took from the network.
+fn moved(operation: &Operation) -> u64 {
+    let checksum = |bytes| crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, bytes);
+    match operation {
+        Operation::Write { bytes, .. } => checksum(bytes),
+        Operation::Receive { buffer, .. } => checksum(&buffer[buffer.len().saturating_sub(256)..]),
+        _ => 0,
+    }
+}
+
+fn as_path(path: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(path.to_bytes()))
+}
