@@ -49,7 +49,7 @@ impl Consumer {
         let leaders = self.shared.connect(|partition| partition % self.shared.workload.consumers == self.index).await?;
         let silent = &Cell::new(leaders.len());
         let lanes = leaders.into_iter().map(|(connection, partitions)| {
-            let positions = partitions.into_iter().map(|partition| (partition, self.position(partition).get()));
+            let positions = partitions.into_iter().map(|led| (led, self.position(led.index).get()));
             self.consume(FetchSession::new(connection, self.shared.topic.clone(), positions), silent)
         });
         try_join_all(lanes).await?;

@@ -121,8 +121,8 @@ impl Producer {
     async fn connect(&mut self) -> Result<(), ClientError> {
         self.lane_of.fill(0);
         for (connection, partitions) in self.shared.connect(|_| true).await? {
+            let mut partitions: VecDeque<_> = partitions.iter().map(|led| led.index).collect();
             partitions.iter().for_each(|&partition| self.lane_of[partition as usize] = self.lanes.len());
-            let mut partitions = VecDeque::from(partitions);
             partitions.rotate_left(partitions.partition_point(|&partition| (partition as usize) < self.turn));
             self.lanes.push(Lane { connection, partitions, requests: VecDeque::new(), batches: VecDeque::new() });
         }

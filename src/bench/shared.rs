@@ -7,7 +7,7 @@ use super::{
     payload::{Label, Payloads},
 };
 use crate::{
-    client::{Client, ClientError, Connection, Retry, Topic},
+    client::{Client, ClientError, Connection, Led, Retry, Topic},
     runtime::{self, Instant},
     types::{ProducerEpoch, ProducerId},
 };
@@ -85,10 +85,12 @@ impl Shared {
     }
 
     /// Connects to the present leaders of the run's partitions that are `wanted`, and says which each one leads.
-    pub async fn connect(&self, wanted: impl Fn(usize) -> bool) -> Result<Vec<(Connection, Vec<i32>)>, ClientError> {
+    pub async fn connect(&self, wanted: impl Fn(usize) -> bool) -> Result<Vec<(Connection, Vec<Led>)>, ClientError> {
         let mut leaders = self.client.routes(&self.topic.name).await?.leaders;
         for leader in &mut leaders {
-            leader.partitions.retain(|&index| (index as usize) < self.workload.partitions && wanted(index as usize));
+            leader
+                .partitions
+                .retain(|&Led { index, .. }| (index as usize) < self.workload.partitions && wanted(index as usize));
         }
         let leaders = leaders.into_iter().filter(|leader| !leader.partitions.is_empty());
         try_join_all(

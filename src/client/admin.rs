@@ -1,6 +1,6 @@
 //! Requests that set up and tear down: topics, producer ids and end offsets. Each retries up to the client's patience.
 
-use super::{Client, ClientError, Connection, Routes, Topic};
+use super::{Client, ClientError, Connection, Led, Routes, Topic};
 use crate::types::{BrokerId, Offset, ProducerEpoch, ProducerId};
 use kafka_protocol::{
     ResponseError,
@@ -103,7 +103,7 @@ impl Client {
             let mut ends = vec![None; routes.partitions];
             for leader in &routes.leaders {
                 let latest =
-                    |&index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST);
+                    |led: &Led| ListOffsetsPartition::default().with_partition_index(led.index).with_timestamp(LATEST);
                 let topic = ListOffsetsTopic::default()
                     .with_name(routes.topic.name.clone().into())
                     .with_partitions(leader.partitions.iter().map(latest).collect());

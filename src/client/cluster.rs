@@ -4,7 +4,7 @@
 //! bootstrap addresses are never forgotten, so the client finds a cluster again after all its brokers have moved.
 
 use super::{Address, ClientError, Connection, Options, Retry};
-use crate::types::{BrokerId, TopicId};
+use crate::types::{BrokerId, LeaderEpoch, TopicId};
 use kafka_protocol::{
     messages::{ApiKey, MetadataRequest, MetadataResponse, metadata_request::MetadataRequestTopic},
     protocol::{Request, StrBytes},
@@ -43,7 +43,14 @@ pub struct Routes {
 pub struct Leader {
     pub address: Address,
     /// In ascending order.
-    pub partitions: Vec<i32>,
+    pub partitions: Vec<Led>,
+}
+
+/// A partition under one leader.
+#[derive(Clone, Copy, Debug)]
+pub struct Led {
+    pub index: i32,
+    pub epoch: Option<LeaderEpoch>,
 }
 
 impl Client {
@@ -124,7 +131,8 @@ impl Client {
             let id = BrokerId(found.leader_id.0);
             let address =
                 self.address(id).ok_or_else(|| ClientError::NoLeader { topic: name.to_owned(), partition })?;
-            leaders.entry(id).or_insert(Leader { address, partitions: Vec::new() }).partitions.push(partition);
+            let led = Led { index: partition, epoch: LeaderEpoch::from_wire(found.leader_epoch) };
+            leaders.entry(id).or_insert(Leader { address, partitions: Vec::new() }).partitions.push(led);
         }
         let id = (!topic.topic_id.is_nil()).then(|| topic.topic_id.into());
         let topic = Topic { name: name.to_owned().into(), id };

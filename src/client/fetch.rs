@@ -1,8 +1,8 @@
 //! Reading some partitions of one topic from their leader, in a fetch session (KIP-227): after the first request,
 //! only the partitions whose position moved are named. A broker that grants no session gets full requests.
 
-use super::{ClientError, Connection, Topic};
-use crate::types::Offset;
+use super::{ClientError, Connection, Led, Topic};
+use crate::types::{LeaderEpoch, Offset};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -23,7 +23,7 @@ const WAIT_MAX: Duration = Duration::from_millis(500);
 pub struct FetchSession {
     connection: Connection,
     topic: Topic,
-    positions: BTreeMap<i32, Offset>,
+    positions: BTreeMap<i32, (Led, Offset)>,
     moved: Vec<i32>,
     /// Zero while there is no session.
     id: i32,
@@ -32,8 +32,9 @@ pub struct FetchSession {
 }
 
 impl FetchSession {
-    pub fn new(connection: Connection, topic: Topic, positions: impl IntoIterator<Item = (i32, Offset)>) -> Self {
-        Self { connection, topic, positions: positions.into_iter().collect(), moved: Vec::new(), id: 0, epoch: 0 }
+    pub fn new(connection: Connection, topic: Topic, positions: impl IntoIterator<Item = (Led, Offset)>) -> Self {
+        let positions = positions.into_iter().map(|(led, offset)| (led.index, (led, offset))).collect();
+        Self { connection, topic, positions, moved: Vec::new(), id: 0, epoch: 0 }
     }
 
     /// Waits a while for records, and gives each partition that has news to `consume`, which says where to read next.
@@ -54,7 +55,7 @@ impl FetchSession {
         self.id = if version >= VERSION_SESSIONS { response.session_id } else { 0 };
         self.epoch = if self.id == 0 { 0 } else { self.epoch.checked_add(1).unwrap_or(1) };
         for data in response.responses.iter().flat_map(|topic| &topic.partitions) {
-            let Some(position) = self.positions.get_mut(&data.partition_index) else { continue };
+            let Some((_, position)) = self.positions.get_mut(&data.partition_index) else { continue };
             ClientError::check(ApiKey::Fetch, data.error_code, None)?;
             let next = consume(data)?;
             if next != *position {
@@ -74,9 +75,12 @@ impl FetchSession {
                 .extend(self.positions.range(after..).chain(self.positions.range(..after)).map(|(index, _)| index));
         }
         let partitions = self.moved.drain(..).map(|index| {
+            let (led, position) = self.positions[&index];
+            // Without the epoch, a broker that has lost the lead would go on answering, as a follower.
             FetchPartition::default()
+                .with_current_leader_epoch(LeaderEpoch::to_wire(led.epoch))
                 .with_partition(index)
-                .with_fetch_offset(self.positions[&index].0)
+                .with_fetch_offset(position.0)
                 .with_partition_max_bytes(PARTITION_BYTES_MAX)
         });
         let topic = FetchTopic::default()

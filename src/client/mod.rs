@@ -15,7 +15,7 @@ mod retry;
 
 pub use address::{Address, MalformedAddress};
 pub use admin::NewTopic;
-pub use cluster::{Client, Leader, Routes, Topic};
+pub use cluster::{Client, Leader, Led, Routes, Topic};
 pub use connection::{Connection, Options, Pending};
 pub use error::ClientError;
 pub use fetch::FetchSession;
