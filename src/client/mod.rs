@@ -12,6 +12,8 @@ mod fetch;
 mod link;
 mod produce;
 mod retry;
+#[cfg(test)]
+mod tests;
 
 pub use address::{Address, MalformedAddress};
 pub use admin::NewTopic;
