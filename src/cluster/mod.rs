@@ -5,6 +5,8 @@
 //! - After a failed write or sync nothing more is committed, and [`Cluster::failed`] resolves.
 
 mod adapter;
+#[cfg(test)]
+mod crash_tests;
 mod directory;
 mod error;
 mod format;
