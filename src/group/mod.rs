@@ -13,7 +13,6 @@ mod codec;
 mod entry;
 mod error;
 mod groups;
-mod members;
 mod messages;
 mod offsets;
 mod placement;

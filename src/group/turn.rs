@@ -9,6 +9,8 @@ pub struct Turn {
     pub random: u128,
     /// By how much the state may grow.
     pub room_bytes: usize,
+    /// Set if something was refused for want of room.
+    pub out_of_room: bool,
     pub effects: Effects,
 }
 
@@ -35,7 +37,9 @@ pub struct Waiter(pub u64);
 impl Turn {
     /// Takes room to replace `old` bytes of state by `new`. What does not grow is never refused.
     pub(super) fn grow(&mut self, old: usize, new: usize) -> Result<(), GroupError> {
-        self.room_bytes = self.room_bytes.checked_sub(new.saturating_sub(old)).ok_or(GroupError::OutOfMemory)?;
+        let left = self.room_bytes.checked_sub(new.saturating_sub(old));
+        self.out_of_room |= left.is_none();
+        self.room_bytes = left.ok_or(GroupError::OutOfMemory)?;
         Ok(())
     }
 }

@@ -31,6 +31,7 @@ impl Rig {
             now: Now { elapsed: self.now, wall_clock_ms: 1_700_000_000_000 + self.now.as_millis() as i64 },
             random: self.turns.into(),
             room_bytes: self.memory_bytes.saturating_sub(self.groups.bytes()),
+            out_of_room: false,
             effects: Effects::default(),
         };
         let result = step(&mut self.groups, &mut turn);

@@ -4,14 +4,22 @@
 //! - Requests park in JoinGroup only while `Preparing`, and in SyncGroup only while `Completing`.
 //! - A record is written when the group becomes `Stable` or `Empty`, and when a static member changes its id.
 
+mod ledger;
+mod member;
+mod members;
+mod state;
+
 use super::{
-    Description, Generation, GroupError, Identity, JoinRequest, Joined, Limits, Name, Phase, Protocol, Record,
-    SyncRequest, Synced, Turn, Waiter,
-    members::{Member, Members, Presence},
+    Description, Generation, GroupError, Identity, JoinRequest, Joined, Limits, Name, Phase, SyncRequest, Synced, Turn,
+    Waiter,
     record::{StoredGroup, StoredMember},
     subscription::{CONSUMER_PROTOCOL_TYPE, Subscription},
 };
 use bytes::Bytes;
+use ledger::Ledger;
+use member::{Member, Presence};
+use members::Members;
+use state::{Round, State};
 use std::{collections::BTreeMap, time::Duration};
 
 /// How much of a client or instance id goes into a member id.
@@ -25,42 +33,13 @@ pub(super) struct Classic {
     generation: Generation,
     protocol_type: Name,
     members: Members,
-    /// The last record written, with its size. A rebalance under way is not in it.
-    stored: Option<(StoredGroup, usize)>,
-}
-
-enum State {
-    Empty,
-    /// Waits for members to join. The first rebalance of an empty group waits for `deadline` even when all have, since
-    /// more are likely to come; `gathering` then says how far that may be put off.
-    Preparing {
-        deadline: Duration,
-        gathering: Option<Gathering>,
-        last_leader: Option<Name>,
-    },
-    /// Waits for the leader's assignment.
-    Completing(Round),
-    Stable(Round),
-}
-
-struct Gathering {
-    until_at_most: Duration,
-    newcomer: bool,
-}
-
-/// What a generation's members agreed on.
-#[derive(Clone)]
-struct Round {
-    protocol: Name,
-    leader: Name,
-    /// When those who have not asked for their assignment are dropped.
-    sync_deadline: Option<Duration>,
+    ledger: Ledger,
 }
 
 impl Classic {
     pub fn new(id: Name) -> Self {
         let (generation, protocol_type, members) = Default::default();
-        Self { id, state: State::Empty, generation, protocol_type, members, stored: None }
+        Self { id, state: State::Empty, generation, protocol_type, members, ledger: Ledger::default() }
     }
 
     /// The group as its record left it. Sessions start anew at `now`.
@@ -70,23 +49,11 @@ impl Classic {
         if let (Some(protocol), Some(leader), [_, ..]) = (&stored.protocol, &stored.leader, &stored.members[..]) {
             group.state =
                 State::Stable(Round { protocol: protocol.clone(), leader: leader.clone(), sync_deadline: None });
-            for StoredMember { summary, rebalance_timeout, session_timeout } in stored.members.iter().cloned() {
-                group.members.insert(Box::new(Member {
-                    id: summary.id,
-                    instance_id: summary.instance_id,
-                    client_id: summary.client_id,
-                    client_host: summary.client_host,
-                    session_timeout,
-                    rebalance_timeout,
-                    protocols: vec![Protocol { name: protocol.clone(), metadata: summary.metadata }],
-                    assignment: summary.assignment,
-                    presence: Presence::HeardAt(now),
-                    synced: true,
-                }));
+            for member in &stored.members {
+                group.members.insert(Box::new(Member::restore(member.clone(), protocol.clone(), now)));
             }
         }
-        let bytes = stored.bytes();
-        group.stored = Some((stored, bytes));
+        group.ledger.keep(stored);
         group
     }
 
@@ -101,12 +68,7 @@ impl Classic {
     }
 
     pub fn phase(&self) -> Phase {
-        match self.state {
-            State::Empty => Phase::Empty,
-            State::Preparing { .. } => Phase::PreparingRebalance,
-            State::Completing(_) => Phase::CompletingRebalance,
-            State::Stable(_) => Phase::Stable,
-        }
+        self.state.phase()
     }
 
     /// Has neither members nor any on their way.
@@ -119,17 +81,13 @@ impl Classic {
     }
 
     pub fn stored(&self) -> Option<&StoredGroup> {
-        self.stored.as_ref().map(|(stored, _)| stored)
-    }
-
-    fn stored_bytes(&self) -> usize {
-        self.stored.as_ref().map_or(0, |&(_, bytes)| bytes)
+        self.ledger.last()
     }
 
     pub fn bytes(&self) -> usize {
         // The type counts twice so that the record of an emptied group, which cannot be refused, is paid for.
         self.members.bytes()
-            + self.stored_bytes().max(size_of::<StoredGroup>() + self.protocol_type.len())
+            + self.ledger.bytes().max(size_of::<StoredGroup>() + self.protocol_type.len())
             + self.protocol_type.len()
     }
 
@@ -201,20 +159,33 @@ impl Classic {
             member.bytes() + 2 * request.protocol_type.len(),
         )?;
         self.protocol_type = request.protocol_type;
+        let old = old.map(|old| (old.id.clone(), old.protocols == member.protocols));
+        match self.seat(member, old, request.can_skip_assignment, limits, turn) {
+            Some(joined) => turn.effects.joins.push((waiter, Ok(joined))),
+            None => self.rebalance(limits, turn),
+        }
+        Ok(())
+    }
 
-        match old.map(|old| (old.id.clone(), old.protocols == member.protocols)) {
+    /// Puts a joining member in the group. `old` is the id that it had there, and whether its protocols are unchanged.
+    /// Returns its answer if it takes no rebalance.
+    fn seat(
+        &mut self,
+        member: Box<Member>,
+        old: Option<(Name, bool)>,
+        can_skip: bool,
+        limits: &Limits,
+        turn: &mut Turn,
+    ) -> Option<Joined> {
+        let id = member.id.clone();
+        match old {
             None => {
                 self.members.insert(member);
                 if let State::Preparing { gathering: Some(gathering), .. } = &mut self.state {
                     gathering.newcomer = true;
                 }
             }
-            Some((old_id, _)) if old_id != id => {
-                if let Some(joined) = self.replace(&old_id, member, request.can_skip_assignment, limits, turn) {
-                    turn.effects.joins.push((waiter, Ok(joined)));
-                    return Ok(());
-                }
-            }
+            Some((old_id, _)) if old_id != id => return self.replace(&old_id, member, can_skip, limits, turn),
             Some((_, unchanged)) => {
                 // The member may only have missed its answer. But a leader also rejoins when topics have changed.
                 let current = match &self.state {
@@ -222,17 +193,15 @@ impl Classic {
                     State::Stable(round) if unchanged && round.leader != id => Some(round),
                     _ => None,
                 };
-                if let Some(round) = current {
-                    turn.effects.joins.push((waiter, Ok(self.joined(round, &id))));
+                if let Some(joined) = current.map(|round| self.joined(round, &id)) {
                     self.hear(&id, turn);
-                    return Ok(());
+                    return Some(joined);
                 }
                 self.remove(&id, GroupError::Rebalancing, turn);
                 self.members.insert(member);
             }
         }
-        self.rebalance(limits, turn);
-        Ok(())
+        None
     }
 
     fn has_place_for(&self, member: Option<&Member>, limits: &Limits) -> bool {
@@ -268,8 +237,8 @@ impl Classic {
         let joined =
             Joined { skip_assignment: leads && can_skip, ..self.joined(if can_skip { &next } else { round }, &id) };
         let stored = self.snapshot(Some(&next), turn);
-        self.admit(&stored, 0, limits, turn).ok()?;
-        self.store(stored, turn);
+        self.ledger.admit(&self.id, &stored, 0, limits, turn).ok()?;
+        self.ledger.write(&self.id, stored, turn);
         self.members.update(&id, |member| member.presence = Presence::HeardAt(turn.now.elapsed));
         self.state = State::Stable(next);
         Some(joined)
@@ -297,10 +266,7 @@ impl Classic {
         turn: &mut Turn,
     ) -> Result<(), GroupError> {
         let id = self.authenticate(&request.identity, request.generation)?;
-        let (State::Completing(round) | State::Stable(round)) = &self.state else {
-            return Err(GroupError::Rebalancing);
-        };
-        let round = round.clone();
+        let round = self.state.round().ok_or(GroupError::Rebalancing)?.clone();
         if request.protocol_type.is_some_and(|it| it != self.protocol_type)
             || request.protocol.is_some_and(|it| it != round.protocol)
         {
@@ -310,7 +276,7 @@ impl Classic {
             member.synced = true;
             std::mem::replace(&mut member.presence, Presence::Syncing(waiter))
         });
-        refuse(before, GroupError::Rebalancing, turn);
+        before.refuse(GroupError::Rebalancing, turn);
         if self.phase() == Phase::Stable {
             self.answer_sync(&round, &id, turn);
         } else if round.leader == id
@@ -337,12 +303,12 @@ impl Classic {
             summary.assignment = assignments.remove(&summary.id).unwrap_or_default();
             new_bytes += summary.assignment.len();
         }
-        self.admit(&stored, new_bytes.saturating_sub(old_bytes), limits, turn)?;
+        self.ledger.admit(&self.id, &stored, new_bytes.saturating_sub(old_bytes), limits, turn)?;
         for StoredMember { summary, .. } in &stored.members {
             self.members.update(&summary.id, |member| member.assignment = summary.assignment.clone());
             self.answer_sync(&round, &summary.id, turn);
         }
-        self.store(stored, turn);
+        self.ledger.write(&self.id, stored, turn);
         self.state = State::Stable(round);
         Ok(())
     }
@@ -397,15 +363,7 @@ impl Classic {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.state_deadline().into_iter().chain(self.members.first_deadline().map(|&(time, _)| time)).min()
-    }
-
-    fn state_deadline(&self) -> Option<Duration> {
-        match &self.state {
-            State::Empty => None,
-            State::Preparing { deadline, .. } => Some(*deadline),
-            State::Completing(round) | State::Stable(round) => round.sync_deadline,
-        }
+        self.state.deadline().into_iter().chain(self.members.first_deadline().map(|&(time, _)| time)).min()
     }
 
     pub fn handle_timeout(&mut self, limits: &Limits, turn: &mut Turn) {
@@ -414,7 +372,7 @@ impl Classic {
             tracing::info!(group = &*self.id, member = &*id, "a member's session has timed out");
             self.expel(&[id], limits, turn);
         }
-        if self.state_deadline().is_none_or(|deadline| now < deadline) {
+        if self.state.deadline().is_none_or(|deadline| now < deadline) {
             return;
         }
         match &mut self.state {
@@ -448,12 +406,12 @@ impl Classic {
 
     fn unpark(&mut self, id: &Name, error: GroupError, turn: &mut Turn) {
         let heard = Presence::HeardAt(turn.now.elapsed);
-        refuse(self.members.update(id, |member| std::mem::replace(&mut member.presence, heard)), error, turn);
+        self.members.update(id, |member| std::mem::replace(&mut member.presence, heard)).refuse(error, turn);
     }
 
     /// Returns whether it was a member, and not merely pending.
     fn remove(&mut self, id: &Name, error: GroupError, turn: &mut Turn) -> bool {
-        self.members.remove(id).map(|member| refuse(member.presence, error, turn)).is_some()
+        self.members.remove(id).map(|member| member.presence.refuse(error, turn)).is_some()
     }
 
     /// Removes members and pending ids. That may start a rebalance, or finish one that waited for them.
@@ -466,21 +424,11 @@ impl Classic {
 
     /// Starts a rebalance unless one is being prepared, and moves on if there is nobody to wait for.
     fn rebalance(&mut self, limits: &Limits, turn: &mut Turn) {
-        let (now, delay) = (turn.now.elapsed, limits.settings.initial_rebalance_delay);
-        match &self.state {
-            State::Preparing { .. } => {}
-            State::Empty => {
-                let until_at_most = now + self.members.rebalance_timeout();
-                let gathering = (!delay.is_zero()).then_some(Gathering { until_at_most, newcomer: false });
-                let deadline = if gathering.is_some() { now + delay } else { until_at_most };
-                self.state = State::Preparing { deadline, gathering, last_leader: None };
-            }
-            State::Completing(round) | State::Stable(round) => {
-                let (deadline, last_leader) = (now + self.members.rebalance_timeout(), Some(round.leader.clone()));
-                self.state = State::Preparing { deadline, gathering: None, last_leader };
-                for id in self.members.ids(|member| matches!(member.presence, Presence::Syncing(_))) {
-                    self.unpark(&id, GroupError::Rebalancing, turn);
-                }
+        if self.phase() != Phase::PreparingRebalance {
+            let (timeout, delay) = (self.members.rebalance_timeout(), limits.settings.initial_rebalance_delay);
+            self.state.prepare(turn.now.elapsed, timeout, delay);
+            for id in self.members.ids(|member| matches!(member.presence, Presence::Syncing(_))) {
+                self.unpark(&id, GroupError::Rebalancing, turn);
             }
         }
         let all_joined = self.members.joining() == self.members.len() && !self.members.has_pending();
@@ -510,7 +458,7 @@ impl Classic {
         tracing::info!(group = &*self.id, generation = self.generation.0, members = self.members.len(), "rebalanced");
         let Some(leader) = leader else {
             self.state = State::Empty;
-            return self.store(self.snapshot(None, turn), turn);
+            return self.ledger.write(&self.id, self.snapshot(None, turn), turn);
         };
         let protocol =
             self.members.elect_protocol().expect("a member joins only if it shares a protocol with the rest");
@@ -530,50 +478,14 @@ impl Classic {
 
     fn snapshot(&self, round: Option<&Round>, turn: &Turn) -> StoredGroup {
         let protocol = round.map(|round| &round.protocol);
-        let member = |member: &Member| StoredMember {
-            summary: member.summary(protocol),
-            rebalance_timeout: member.rebalance_timeout,
-            session_timeout: member.session_timeout,
-        };
         StoredGroup {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: protocol.cloned(),
             leader: round.map(|round| round.leader.clone()),
             changed_at_ms: turn.now.wall_clock_ms,
-            members: self.members.iter().map(member).collect(),
+            members: self.members.iter().map(|member| member.stored(protocol)).collect(),
         }
-    }
-
-    /// Checks that the record can be written and kept, along with `more_bytes` of other state.
-    fn admit(
-        &self,
-        stored: &StoredGroup,
-        more_bytes: usize,
-        limits: &Limits,
-        turn: &mut Turn,
-    ) -> Result<(), GroupError> {
-        let bytes = stored.bytes();
-        if self.id.len() + bytes > limits.record_bytes_max {
-            tracing::warn!(group = &*self.id, bytes, limit = limits.record_bytes_max, "{}", GroupError::RecordTooLarge);
-            return Err(GroupError::RecordTooLarge);
-        }
-        turn.grow(self.stored_bytes(), bytes + more_bytes)
-    }
-
-    fn store(&mut self, stored: StoredGroup, turn: &mut Turn) {
-        turn.effects.records.push(Record::Group { group: self.id.clone(), value: Some(stored.clone()) });
-        let bytes = stored.bytes();
-        self.stored = Some((stored, bytes));
-    }
-}
-
-/// Fails the request that a member had parked, if any.
-fn refuse(presence: Presence, error: GroupError, turn: &mut Turn) {
-    match presence {
-        Presence::HeardAt(_) => {}
-        Presence::Joining(waiter) => turn.effects.joins.push((waiter, Err(error))),
-        Presence::Syncing(waiter) => turn.effects.syncs.push((waiter, Err(error))),
     }
 }
 

@@ -3,16 +3,13 @@
 //! A member changes only by leaving and re-entering the indexes, so they cannot drift from it, and no request of a
 //! single member walks the group.
 
-use super::{GroupError, Identity, MemberSummary, Name, Protocol, Waiter};
-use bytes::Bytes;
+use super::member::Member;
+use crate::group::{GroupError, Identity, Name};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-/// Entries in half-full tree nodes, the headers of strings, and a parked request.
-const MEMBER_BYTES: usize = 1024;
-const PROTOCOL_BYTES: usize = 160;
 const PENDING_BYTES: usize = 192;
 
 #[derive(Default)]
@@ -26,63 +23,6 @@ pub(super) struct Members {
     support: BTreeMap<Name, usize>,
     joining: usize,
     bytes: usize,
-}
-
-#[derive(Clone)]
-pub(super) struct Member {
-    pub id: Name,
-    pub instance_id: Option<Name>,
-    pub client_id: Name,
-    pub client_host: Name,
-    pub session_timeout: Duration,
-    pub rebalance_timeout: Duration,
-    /// Most preferred first, each name once.
-    pub protocols: Vec<Protocol>,
-    pub assignment: Bytes,
-    pub presence: Presence,
-    /// Has asked for its assignment in this generation.
-    pub synced: bool,
-}
-
-/// A parked member sends no heartbeats, so it has no session to run out.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
-    HeardAt(Duration),
-    Joining(Waiter),
-    Syncing(Waiter),
-}
-
-impl Member {
-    pub fn is_joining(&self) -> bool {
-        matches!(self.presence, Presence::Joining(_))
-    }
-
-    fn deadline(&self) -> Option<(Duration, Name)> {
-        match self.presence {
-            Presence::HeardAt(time) => Some((time + self.session_timeout, self.id.clone())),
-            Presence::Joining(_) | Presence::Syncing(_) => None,
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        let protocols = self.protocols.iter().map(|it| PROTOCOL_BYTES + it.name.len() + it.metadata.len());
-        let names = self.id.len() + self.client_id.len() + self.client_host.len();
-        let instance = self.instance_id.as_ref().map_or(0, |id| id.len());
-        MEMBER_BYTES + names + instance + protocols.sum::<usize>() + self.assignment.len()
-    }
-
-    /// With a protocol, includes the metadata for it and the assignment.
-    pub fn summary(&self, protocol: Option<&Name>) -> MemberSummary {
-        let protocol = self.protocols.iter().find(|it| Some(&it.name) == protocol);
-        MemberSummary {
-            id: self.id.clone(),
-            instance_id: self.instance_id.clone(),
-            client_id: self.client_id.clone(),
-            client_host: self.client_host.clone(),
-            metadata: protocol.map(|it| it.metadata.clone()).unwrap_or_default(),
-            assignment: protocol.map(|_| self.assignment.clone()).unwrap_or_default(),
-        }
-    }
 }
 
 impl Members {
