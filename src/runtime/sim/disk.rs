@@ -327,7 +327,7 @@ impl OpenFile {
         free
     }
 
-    fn is_direct(&self) -> bool {
+    pub fn is_direct(&self) -> bool {
         self.flags & libc::O_DIRECT != 0
     }
 

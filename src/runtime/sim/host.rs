@@ -74,9 +74,9 @@ impl Host {
         }
     }
 
-    /// Resets one of this host's connections, if it has any.
-    pub fn reset_a_connection(&self) {
-        self.world.with_network(|network| network.reset_one(self.ip()));
+    /// Resets one of this host's connections. False if it has none.
+    pub fn reset_a_connection(&self) -> bool {
+        self.world.with_network(|network| network.reset_one(self.ip()))
     }
 
     /// Takes all of this host's threads off their cores for a while.

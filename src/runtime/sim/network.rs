@@ -254,7 +254,7 @@ impl Network {
         self.sockets.retain(|_, socket| socket.host != host);
     }
 
-    pub fn reset_one(&mut self, host: IpAddr) {
+    pub fn reset_one(&mut self, host: IpAddr) -> bool {
         let connected = |socket: &Socket| socket.host == host && matches!(socket.state, State::Connected);
         let ids: Vec<i32> = self.sockets.iter().filter(|(_, socket)| connected(socket)).map(|(id, _)| *id).collect();
         if !ids.is_empty() {
@@ -262,6 +262,7 @@ impl Network {
             self.transmit(id, Body::Reset);
             self.change(id).state = State::Failed(libc::ECONNRESET);
         }
+        !ids.is_empty()
     }
 
     pub fn set_delay(&mut self, from: IpAddr, to: IpAddr, delay: RangeInclusive<Duration>) {

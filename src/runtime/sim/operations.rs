@@ -25,6 +25,7 @@ use std::{
 };
 
 const SOCKET_LATENCY: Duration = Duration::from_micros(8);
+const ORPHAN_LATENCY: Duration = Duration::from_millis(40);
 
 #[derive(Default)]
 pub(super) struct Operations {
@@ -47,7 +48,7 @@ struct InFlight {
 
 impl Operations {
     pub fn submit(&self, world: &World, kernel: Rc<Kernel>, operation: Operation) -> OperationId {
-        let id = OperationId(self.serial.replace(self.serial.get() + 1));
+        let id = self.new_id();
         if !kernel.alive.get() {
             return id;
         }
@@ -112,12 +113,20 @@ impl Operations {
         self.settle(id, in_flight);
     }
 
-    /// Ends the operations of a process that has died. Some of its writes are already with the device.
+    /// Ends the operations of a process that has died. Some of its writes are already under way. A buffered one ends
+    /// before the process does, but a direct one is with the device, which may take its time.
     pub fn orphan(&self, world: &World, process: u64) {
-        for (id, mut in_flight) in self.extract(|in_flight| in_flight.kernel.process == process) {
-            if in_flight.is_unwritten() && world.chance.one_in(2) {
-                in_flight.abandoned = true;
-                self.in_flight.borrow_mut().insert(id, in_flight);
+        for mut in_flight in self.extract(|in_flight| in_flight.kernel.process == process) {
+            if !in_flight.is_unwritten() || world.chance.one_in(3) {
+                continue;
+            }
+            let (id, direct) = (self.new_id(), in_flight.file.as_ref().is_some_and(|file| file.is_direct()));
+            in_flight.abandoned = true;
+            self.in_flight.borrow_mut().insert(id.0, in_flight);
+            if direct {
+                world.schedule(world.now() + world.chance.latency(ORPHAN_LATENCY), Event::Perform(id));
+            } else {
+                self.perform(world, id);
             }
         }
     }
@@ -128,7 +137,7 @@ impl Operations {
 
     /// The power is going: the writes that the device has begun share the fate of those that it has not synced.
     pub fn interrupt_orphans(&self, disk: &Disk) {
-        for (_, in_flight) in self.extract(|in_flight| in_flight.is_orphan_on(disk)) {
+        for in_flight in self.extract(|in_flight| in_flight.is_orphan_on(disk)) {
             if let (Operation::Write { bytes, position, .. }, Some(file)) = (&in_flight.operation, &in_flight.file) {
                 let _ = disk.write(file, *position, bytes);
             }
@@ -139,8 +148,12 @@ impl Operations {
         self.in_flight.take();
     }
 
-    fn extract(&self, wanted: impl Fn(&InFlight) -> bool) -> Vec<(u64, InFlight)> {
-        self.in_flight.borrow_mut().extract_if(.., |_, in_flight| wanted(in_flight)).collect()
+    fn new_id(&self) -> OperationId {
+        OperationId(self.serial.replace(self.serial.get() + 1))
+    }
+
+    fn extract(&self, wanted: impl Fn(&InFlight) -> bool) -> Vec<InFlight> {
+        self.in_flight.borrow_mut().extract_if(.., |_, in_flight| wanted(in_flight)).map(|(_, found)| found).collect()
     }
 
     /// Puts an operation back, unless it is over and nobody will ask.

@@ -59,9 +59,9 @@ impl<T: 'static> Process<T> {
         self.output.take()
     }
 
-    /// How many files and sockets it has open.
-    pub fn descriptors(&self) -> usize {
-        self.kernel.files.borrow().len() + self.kernel.world().network.borrow().sockets_of(self.kernel.process).len()
+    /// How many sockets it has open, listeners included.
+    pub fn sockets(&self) -> usize {
+        self.kernel.world().network.borrow().sockets_of(self.kernel.process).len()
     }
 }
 
