@@ -44,6 +44,12 @@ impl File {
         platform::with(|platform| platform.size(self.0.raw))
     }
 
+    /// Takes the file's lock; false if another holds it. It lasts until the file is closed and its I/O is over,
+    /// which may be after the process has died.
+    pub fn try_lock(&self) -> io::Result<bool> {
+        platform::with(|platform| platform.try_lock(self.0.raw))
+    }
+
     /// Appends `length` bytes to `buffer`, which must have room for them.
     pub async fn read_into(&self, position: u64, length: usize, buffer: &mut BytesMut) -> io::Result<()> {
         assert!(buffer.capacity() - buffer.len() >= length);
@@ -109,7 +115,7 @@ impl Caching {
 /// Opens or creates `path` and holds its lock until the file is dropped. `None` if another holds it.
 pub async fn lock(path: &Path) -> io::Result<Option<File>> {
     let file = File::open_with(path, libc::O_RDWR | libc::O_CREAT).await?;
-    Ok(platform::with(|platform| platform.try_lock(file.0.raw))?.then_some(file))
+    Ok(file.try_lock()?.then_some(file))
 }
 
 /// The whole of a small file.

@@ -15,12 +15,12 @@ mod task;
 mod time;
 mod timers;
 
-pub use aligned::{BLOCK, aligned_buffer, huge_page_buffer, realign};
+pub use aligned::{BLOCK, aligned_buffer, chunk_buffer, reclaim_chunk};
 pub use doorbell::Doorbell;
 pub use linux::{StopSignals, block_on};
 pub use platform::ThreadOptions;
 pub use task::{Task, pace, spawn, spawn_thread, yield_now};
-pub use time::{Instant, Sleep, now, sleep, sleep_until, timeout, timeout_at, wall_clock_ms};
+pub use time::{Instant, OncePerSecond, Sleep, now, sleep, sleep_until, timeout, timeout_at, wall_clock_ms};
 
 /// Unpredictable on Linux, seeded in the simulator.
 pub fn random() -> u64 {

@@ -96,6 +96,20 @@ pub async fn timeout_at<T>(deadline: Instant, future: impl Future<Output = T>) -
     }
 }
 
+/// Keeps a message that clients can provoke from flooding the log.
+#[derive(Default)]
+pub struct OncePerSecond(std::cell::Cell<Instant>);
+
+impl OncePerSecond {
+    pub fn allows(&self) -> bool {
+        let due = now() >= self.0.get();
+        if due {
+            self.0.set(now() + Duration::from_secs(1));
+        }
+        due
+    }
+}
+
 #[must_use]
 pub struct Sleep {
     deadline: Instant,

@@ -1,6 +1,6 @@
 //! The wrapping of every small file: a header with its kind and format version, then checksummed rkyv records.
 
-use crc_fast::crc32_iscsi as crc32c;
+use crate::batch::crc32c;
 use rkyv::{
     Archive, Deserialize, Serialize,
     api::high::{HighDeserializer, HighSerializer, HighValidator},

@@ -25,6 +25,10 @@ impl Budget {
         self.0.total
     }
 
+    pub fn used(&self) -> usize {
+        self.0.used.get()
+    }
+
     pub fn available(&self) -> usize {
         self.0.total.saturating_sub(self.0.used.get())
     }
@@ -48,6 +52,14 @@ impl Budget {
         let (sender, granted) = oneshot();
         self.0.waiters.borrow_mut().push_back((amount, sender));
         granted.await.expect("a waiter is dropped only once it has gone")
+    }
+
+    /// Waits its turn until the budget is not spent, for a caller that learns what it needs by using it.
+    pub async fn has_room(&self) {
+        if self.available() == 0 || !self.0.waiters.borrow().is_empty() {
+            // Those ahead may have taken the room that was free when this one's turn came.
+            while self.acquire(1).await.budget.0.used.get() > self.0.total.max(1) {}
+        }
     }
 
     /// Counts what is already in use, even past the total.

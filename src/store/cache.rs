@@ -1,0 +1,97 @@
+//! The chunks that frames are built in and written from. They stay as the cache, oldest out first.
+//! - A chunk leaves only when all its frames are durable.
+//! - A chunk that a reply still refers to when it leaves counts against the limit until it is let go.
+
+use super::format::{EntryNumber, Position};
+use crate::runtime::{BLOCK, chunk_buffer, reclaim_chunk};
+use bytes::{Bytes, BytesMut};
+use std::collections::VecDeque;
+
+const CHUNK_BYTES_MAX: usize = 4 << 20;
+
+pub(super) struct Cache {
+    bytes_max: usize,
+    chunk_bytes: usize,
+    /// Of all chunks: full, pinned and in use.
+    bytes: usize,
+    /// In the log's order.
+    frames: VecDeque<(Position, Bytes)>,
+    full: VecDeque<Chunk>,
+    pinned: Vec<Chunk>,
+    /// The capacity and the frames of the chunk that is being filled.
+    current: (usize, usize),
+}
+
+struct Chunk {
+    /// The unused end, through which the whole is reclaimed.
+    rest: BytesMut,
+    capacity: usize,
+    frames: usize,
+    end: EntryNumber,
+}
+
+impl Cache {
+    pub fn new(bytes_max: usize) -> Self {
+        let chunk_bytes = (bytes_max / 16).clamp(4 * BLOCK, CHUNK_BYTES_MAX).next_power_of_two();
+        let (frames, full, pinned) = Default::default();
+        Self { bytes_max, chunk_bytes, bytes: 0, frames, full, pinned, current: (0, 0) }
+    }
+
+    pub fn insert(&mut self, at: Position, frame: Bytes) {
+        self.frames.push_back((at, frame));
+        self.current.1 += 1;
+    }
+
+    /// The frame that holds `at`, and where in it that is.
+    #[inline]
+    pub fn find(&self, at: Position) -> Option<(&Bytes, usize)> {
+        // Most reads are of the last few frames, so gallop back from the end.
+        let (mut low, mut high, mut step) = (self.frames.len(), self.frames.len(), 1);
+        while low > 0 && self.frames.get(low).is_none_or(|(start, _)| *start > at) {
+            (high, low, step) = (low, low.saturating_sub(step), 2 * step);
+        }
+        while high - low > 1 {
+            let middle = (low + high) / 2;
+            if self.frames[middle].0 <= at { low = middle } else { high = middle }
+        }
+        let (start, frame) = self.frames.get(low).filter(|(start, _)| start.extent == at.extent)?;
+        let within = at.offset.checked_sub(start.offset)? as usize;
+        (within < frame.len()).then_some((frame, within))
+    }
+
+    /// Whether replies should copy, because slow sockets already hold a quarter of the cache.
+    pub fn is_pinned(&self) -> bool {
+        self.pinned.len() * self.chunk_bytes > self.bytes_max / 4
+    }
+
+    /// Takes back the chunk in use, whose entries lie below `end`, for one with room for a frame of `frame_bytes`.
+    pub fn exchange(&mut self, rest: BytesMut, end: EntryNumber, durable: EntryNumber, frame_bytes: usize) -> BytesMut {
+        let capacity = frame_bytes.max(self.chunk_bytes);
+        let (used_capacity, frames) = std::mem::replace(&mut self.current, (capacity, 0));
+        if used_capacity > 0 {
+            self.full.push_back(Chunk { rest, capacity: used_capacity, frames, end });
+        }
+        let mut reused = None;
+        let mut pinned = std::mem::take(&mut self.pinned).into_iter();
+        while let Some(mut chunk) = pinned.next().or_else(|| self.evict(capacity, reused.is_some(), durable)) {
+            if !reclaim_chunk(&mut chunk.rest, chunk.capacity) {
+                self.pinned.push(chunk);
+            } else if chunk.capacity == capacity && reused.is_none() {
+                reused = Some(chunk.rest);
+            } else {
+                self.bytes -= chunk.capacity;
+            }
+        }
+        reused.unwrap_or_else(|| {
+            self.bytes += capacity;
+            chunk_buffer(capacity)
+        })
+    }
+
+    fn evict(&mut self, capacity: usize, found: bool, durable: EntryNumber) -> Option<Chunk> {
+        let over = self.bytes + if found { 0 } else { capacity } > self.bytes_max;
+        let chunk = self.full.pop_front_if(|chunk| over && chunk.end <= durable)?;
+        self.frames.drain(..chunk.frames);
+        Some(chunk)
+    }
+}

@@ -1,0 +1,170 @@
+//! The checkpoint: where replay starts, and what each replica had before that.
+//!
+//! It is written in slices while the log moves on. So each replica's record says which entries its state already
+//! reflects, and the checkpoint takes effect only when all of those are durable.
+
+use super::{
+    Store, StoreError,
+    envelope::{self, EnvelopeError, Format},
+    error::IoContext,
+    format::{Cursor, EntryNumber, Extent, ReplicaId, Summary},
+};
+use crate::{
+    runtime::{self, fs},
+    types::{Offset, PartitionKey},
+};
+use rkyv::{Archive, Deserialize, Serialize};
+use rustc_hash::FxHashSet;
+use std::{
+    convert::Infallible,
+    mem,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+const FORMAT: Format = Format { kind: *b"PSCHKPNT", version: 1 };
+const SLICE_BYTES: usize = 256 << 10;
+/// A start replays at most about this many extents, unless the checkpoint is large.
+const TAIL_EXTENTS: u64 = 2;
+/// The log grows by this many times a checkpoint's size before the next.
+const LOG_PER_CHECKPOINT: u64 = 16;
+/// A checkpoint that only frees extents is followed by a rest of this many times its duration.
+const REST_PER_CHECKPOINT: u32 = 16;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// These types are frozen for the format version. A file is a `Start`, the others, and an `End`.
+#[derive(Archive, Serialize, Deserialize)]
+pub(super) enum Record {
+    Start {
+        salt: u64,
+        replay_from: Cursor,
+    },
+    /// Comes before the first run in it. Offsets in a run count through `files` in order, so that the cleaner can
+    /// merge extents under one summary; the log's own have one file.
+    Generation {
+        files: Vec<Extent>,
+    },
+    Replica {
+        id: ReplicaId,
+        key: PartitionKey,
+        log_start: Offset,
+        runs: Vec<Summary>,
+        state: Vec<u8>,
+        as_of: EntryNumber,
+    },
+    /// The log must reach `reflected`.
+    End {
+        next_replica: ReplicaId,
+        reflected: EntryNumber,
+    },
+}
+
+pub(super) fn path(dir: &Path) -> PathBuf {
+    dir.join("checkpoint")
+}
+
+/// The checkpoint of a store that has no entries.
+pub(super) async fn write_first(dir: &Path, replay_from: Cursor) -> Result<(), StoreError> {
+    let mut file = FORMAT.header();
+    envelope::encode(&Record::Start { salt: runtime::random(), replay_from }, &mut file);
+    envelope::encode(&Record::End { next_replica: ReplicaId(0), reflected: replay_from.entry }, &mut file);
+    fs::replace(&path(dir), file.into()).await.during("write", &path(dir))
+}
+
+/// The records of a checkpoint file. They end with `End` or an error.
+pub(super) fn records(file: &[u8]) -> impl FnMut() -> Result<Record, EnvelopeError> {
+    let mut rest = None;
+    move || {
+        envelope::decode(match &mut rest {
+            Some(rest) => rest,
+            none => none.insert(FORMAT.open(file)?),
+        })
+    }
+}
+
+impl Store {
+    pub(super) async fn keep_checkpoint(
+        &self,
+        state_of: impl Fn(PartitionKey) -> Vec<u8>,
+    ) -> Result<Infallible, StoreError> {
+        let mut rested_at = runtime::now();
+        // The first is due as soon as the log leaves its extent, since recovery may have replayed a long tail.
+        let mut due_at = 0;
+        let mut freed = Vec::new();
+        loop {
+            self.checkpoint_wanted.raised().await;
+            let (written_bytes, frees) = {
+                let state = self.state.borrow();
+                (state.log.written_bytes, !(state.dead.is_empty() && freed.is_empty()))
+            };
+            if written_bytes < due_at && !(frees && runtime::now() >= rested_at) {
+                continue;
+            }
+            let began = runtime::now();
+            // These lie before the current extent, and no record made from now on can name them.
+            freed.extend(self.state.borrow().dead.take());
+            let bytes = match self.write_checkpoint(&state_of).await {
+                Err(error) if error.is_out_of_space() || error.is_out_of_descriptors() => {
+                    tracing::warn!("{error}; trying again");
+                    if !(error.is_out_of_space() && self.give_up_spare().await?) {
+                        runtime::sleep(RETRY_PAUSE).await;
+                    }
+                    self.checkpoint_wanted.raise();
+                    continue;
+                }
+                written => written?,
+            };
+            for extent in freed.drain(..) {
+                if extent.bytes == self.options.extent_bytes {
+                    self.state.borrow_mut().spares.recycle(extent.file);
+                } else {
+                    self.files.remove(extent.file).await?;
+                }
+            }
+            let tail_bytes = u64::from(self.options.extent_bytes) * (2 * TAIL_EXTENTS - 1) / 2;
+            due_at = written_bytes + tail_bytes.max(LOG_PER_CHECKPOINT * bytes);
+            rested_at = runtime::now() + began.elapsed() * REST_PER_CHECKPOINT;
+        }
+    }
+
+    /// Returns the checkpoint's size.
+    async fn write_checkpoint(&self, state_of: impl Fn(PartitionKey) -> Vec<u8>) -> Result<u64, StoreError> {
+        let path = path(&self.files.dir);
+        let (salt, replay_from) = {
+            let log = &self.state.borrow().log;
+            (log.salt, log.extent_start())
+        };
+        // Log starts that were moved before it take effect only then.
+        self.until_durable(replay_from.entry).await;
+        let mut file = fs::Replacement::begin(&path).await.during("create", &path)?;
+        let (mut slice, mut bytes) = (FORMAT.header(), 0);
+        envelope::encode(&Record::Start { salt, replay_from }, &mut slice);
+
+        let mut ids: Vec<_> = self.state.borrow().replicas.keys().copied().collect();
+        ids.sort_unstable();
+        let mut named = FxHashSet::default();
+        for id in ids {
+            if let Some(index) = self.state.borrow().replicas.get(&id) {
+                let before = || index.runs.iter().take_while(|run| run.summary.extent < replay_from.extent.id);
+                for run in before().filter(|run| named.insert(run.lease.id)) {
+                    envelope::encode(&Record::Generation { files: vec![*run.lease] }, &mut slice);
+                }
+                let (key, log_start, runs) = (index.key, index.log_start, before().map(|run| run.summary).collect());
+                let record = Record::Replica { id, key, log_start, runs, state: state_of(key), as_of: self.end() };
+                envelope::encode(&record, &mut slice);
+            }
+            if slice.len() >= SLICE_BYTES {
+                bytes += slice.len();
+                file.append(mem::take(&mut slice).into()).await.during("write", &path)?;
+            }
+            runtime::pace().await;
+        }
+        let reflected = self.end();
+        envelope::encode(&Record::End { next_replica: self.state.borrow().next_replica, reflected }, &mut slice);
+        bytes += slice.len();
+        file.append(slice.into()).await.during("write", &path)?;
+        self.until_durable(reflected).await;
+        file.install().await.during("install", &path)?;
+        Ok(bytes as u64)
+    }
+}

@@ -1,0 +1,147 @@
+//! Extent files, and the leases that keep them from being recycled.
+
+use super::{
+    StoreError,
+    error::IoContext,
+    format::{Extent, FileNumber},
+};
+use crate::runtime::{
+    self,
+    fs::{self, Caching, File},
+};
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    ops::Deref,
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
+
+const OPEN_FOR_READS_MAX: usize = 32;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+const LOCK_TRIES: usize = 3000;
+
+/// Held by every run in an extent, by reads of it, and by the log while it writes there.
+#[derive(Clone)]
+pub(super) struct Lease(Rc<Leased>);
+
+struct Leased {
+    extent: Extent,
+    dead: Dead,
+}
+
+/// The extents whose last lease has ended. The durable checkpoint may still need them.
+#[derive(Clone, Default)]
+pub(super) struct Dead(Rc<RefCell<Vec<Extent>>>);
+
+impl Dead {
+    pub fn lease(&self, extent: Extent) -> Lease {
+        Lease(Rc::new(Leased { extent, dead: self.clone() }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    pub fn take(&self) -> Vec<Extent> {
+        self.0.take()
+    }
+}
+
+impl Deref for Lease {
+    type Target = Extent;
+
+    fn deref(&self) -> &Extent {
+        &self.0.extent
+    }
+}
+
+impl Drop for Leased {
+    fn drop(&mut self) {
+        self.dead.0.borrow_mut().push(self.extent);
+    }
+}
+
+/// A store's directory.
+pub(super) struct Files {
+    pub dir: PathBuf,
+    /// The most recently used last.
+    open_for_reads: RefCell<VecDeque<(FileNumber, File)>>,
+}
+
+impl Files {
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.into(), open_for_reads: RefCell::default() }
+    }
+
+    pub fn path(&self, file: FileNumber) -> PathBuf {
+        self.dir.join(format!("{:010}.extent", file.0))
+    }
+
+    pub fn list(&self) -> Result<Vec<FileNumber>, StoreError> {
+        let names = fs::list(&self.dir).during("list", &self.dir)?;
+        Ok(names.iter().filter_map(|name| name.strip_suffix(".extent")?.parse().ok().map(FileNumber)).collect())
+    }
+
+    /// Makes a file with its space allocated, and its size and name durable.
+    pub async fn create(&self, number: FileNumber, bytes: u32) -> Result<(), StoreError> {
+        let path = self.path(number);
+        let file = File::create(&path, Caching::Direct).await.map_err(|source| {
+            let unsupported = source.raw_os_error() == Some(libc::EINVAL);
+            let action = if unsupported { "use direct I/O (choose ext4 or XFS) on" } else { "create" };
+            StoreError::Io { action, path: path.clone(), source }
+        })?;
+        if let Err(error) = file.allocate(bytes.into()).await {
+            drop(file);
+            let _ = fs::remove(&path).await; // it may hold the disk's last space; a start removes it otherwise
+            return Err(error).during("allocate", &path);
+        }
+        file.sync().await.during("sync", &path)?;
+        fs::sync_dir(&self.dir).await.during("sync", &self.dir)
+    }
+
+    pub async fn remove(&self, number: FileNumber) -> Result<(), StoreError> {
+        self.open_for_reads.borrow_mut().retain(|(open, _)| *open != number);
+        fs::remove(&self.path(number)).await.during("remove", &self.path(number))
+    }
+
+    /// Whoever writes holds the file's lock. A killed process keeps it until its writes have landed, so none of them
+    /// can land on ours.
+    pub async fn open_exclusively(&self, number: FileNumber) -> Result<File, StoreError> {
+        let path = self.path(number);
+        let file = loop {
+            match File::open(&path, Caching::Direct).await.during("open", &path) {
+                Err(error) if error.is_out_of_descriptors() => runtime::sleep(LOCK_PAUSE).await,
+                opened => break opened?,
+            }
+        };
+        for _ in 0..LOCK_TRIES {
+            if file.try_lock().during("lock", &path)? {
+                return Ok(file);
+            }
+            runtime::sleep(LOCK_PAUSE).await;
+        }
+        Err(StoreError::Busy { path })
+    }
+
+    pub async fn open_for_reads(&self, number: FileNumber) -> Result<File, StoreError> {
+        let file = match self.take_open(number) {
+            Some(file) => file,
+            None => File::open(&self.path(number), Caching::Direct).await.during("open", &self.path(number))?,
+        };
+        self.take_open(number);
+        let mut open = self.open_for_reads.borrow_mut();
+        open.push_back((number, file.clone()));
+        if open.len() > OPEN_FOR_READS_MAX {
+            open.pop_front();
+        }
+        Ok(file)
+    }
+
+    fn take_open(&self, number: FileNumber) -> Option<File> {
+        let mut open = self.open_for_reads.borrow_mut();
+        let at = open.iter().rposition(|(known, _)| *known == number)?;
+        open.remove(at).map(|(_, file)| file)
+    }
+}

@@ -1,0 +1,126 @@
+//! Where one replica's batches are: a summary of each run, then the batches that no run lists yet.
+//! - Batches are in order of offset, and those not yet in a run lie in the log's current extent.
+//! - Runs go whole, once the log start has passed their end.
+
+use super::{
+    extents::Lease,
+    format::{Located, Payload, Summary},
+};
+use crate::types::{Offset, PartitionKey};
+use std::collections::VecDeque;
+
+/// A run lists at most this many batches, which bounds both the memory for unlisted ones and the cost of a lookup.
+pub(super) const RUN_BATCHES_MAX: usize = 1024;
+
+pub(super) struct ReplicaIndex {
+    pub key: PartitionKey,
+    pub log_start: Offset,
+    pub runs: VecDeque<Run>,
+    pub unlisted: Vec<Located>,
+    /// Whether the store will visit this replica when it seals the extent.
+    pub awaits_seal: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Run {
+    pub summary: Summary,
+    pub lease: Lease,
+}
+
+/// What a topic's settings allow to be deleted.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    /// Batches whose records are all older may go.
+    pub before_ms: Option<i64>,
+    /// The oldest batches may go, as long as this much stays.
+    pub bytes: Option<u64>,
+}
+
+impl ReplicaIndex {
+    pub fn new(key: PartitionKey) -> Self {
+        Self { key, log_start: Offset(0), runs: VecDeque::new(), unlisted: Vec::new(), awaits_seal: false }
+    }
+
+    pub fn end(&self) -> Offset {
+        let last = self.unlisted.last().map(|located| located.batch.end());
+        last.or(self.runs.back().map(|run| run.summary.end)).unwrap_or_default().max(self.log_start)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.pieces().filter(|piece| piece.end > self.log_start).map(|piece| piece.bytes).sum()
+    }
+
+    /// The runs that end after `from`.
+    pub fn runs_from(&self, from: Offset) -> impl Iterator<Item = &Run> {
+        let none = self.runs.back().is_none_or(|last| last.summary.end <= from);
+        self.runs.range(if none { self.runs.len() } else { self.runs.partition_point(|run| run.summary.end <= from) }..)
+    }
+
+    /// The unlisted batches that end after `from`.
+    pub fn unlisted_from(&self, from: Offset) -> &[Located] {
+        // A consumer that keeps up wants the last few, which are also the ones still in the CPU's cache.
+        let near = self.unlisted.len().saturating_sub(4);
+        let skip = if self.unlisted.get(near).is_some_and(|at| at.batch.base_offset <= from) { near } else { 0 };
+        let rest = &self.unlisted[skip..];
+        &rest[rest.partition_point(|located| located.batch.end() <= from)..]
+    }
+
+    /// Notes that the unlisted batches have been listed, in a payload at `offset` of the leased extent.
+    pub fn listed(&mut self, lease: &Lease, offset: u32, list: Payload, written_ms: i64) {
+        let batches = || self.unlisted.iter().map(|located| located.batch);
+        let summary = Summary {
+            extent: lease.id,
+            offset,
+            list,
+            base_offset: self.unlisted[0].batch.base_offset,
+            end: self.unlisted[self.unlisted.len() - 1].batch.end(),
+            batch_bytes: batches().map(|batch| batch.payload.bytes).sum(),
+            max_timestamp: batches().map(|batch| batch.max_timestamp).max().expect("a run is not empty"),
+            written_ms,
+        };
+        if self.runs.is_empty() {
+            self.runs.reserve_exact(1);
+        }
+        self.runs.push_back(Run { summary, lease: lease.clone() });
+        self.unlisted.clear();
+        self.trim(self.log_start);
+    }
+
+    pub fn trim(&mut self, start: Offset) {
+        self.log_start = self.log_start.max(start);
+        while self.runs.pop_front_if(|run| run.summary.end <= self.log_start).is_some() {}
+        self.runs.shrink_to(4 * self.runs.len());
+    }
+
+    pub fn retained_from(&self, retention: Retention) -> Offset {
+        let mut excess = retention.bytes.map_or(0, |kept| self.bytes().saturating_sub(kept));
+        let expired = |piece: &Piece| {
+            let old = piece.time_ms.zip(retention.before_ms).is_some_and(|(time, limit)| time < limit);
+            let surplus = piece.bytes <= excess;
+            excess = excess.saturating_sub(piece.bytes);
+            old || surplus
+        };
+        let live = self.pieces().filter(|piece| piece.end > self.log_start);
+        live.take_while(expired).last().map_or(self.log_start, |piece| piece.end)
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = Piece> {
+        let runs = self.runs.iter().map(|Run { summary, .. }| Piece {
+            end: summary.end,
+            bytes: summary.batch_bytes.into(),
+            time_ms: Some(if summary.max_timestamp < 0 { summary.written_ms } else { summary.max_timestamp }),
+        });
+        runs.chain(self.unlisted.iter().map(|Located { batch, .. }| Piece {
+            end: batch.end(),
+            bytes: batch.payload.bytes.into(),
+            time_ms: Some(batch.max_timestamp).filter(|time| *time >= 0),
+        }))
+    }
+}
+
+/// The unit of retention: a run, or an unlisted batch.
+struct Piece {
+    end: Offset,
+    bytes: u64,
+    time_ms: Option<i64>,
+}

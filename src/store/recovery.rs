@@ -1,0 +1,277 @@
+//! Opening a store: read the checkpoint, replay the log after it, and find its end.
+//!
+//! | What is wrong | Did a later frame vouch for it? | Outcome |
+//! |---|---|---|
+//! | A payload | yes | the entry stays, and reading it reports the damage |
+//! | A header or table | yes | the store does not open |
+//! | Anything | no | a torn write: the log is cut before that frame |
+
+use super::{
+    Options, Store, StoreError,
+    checkpoint::{self, Record},
+    envelope::EnvelopeError,
+    error::IoContext,
+    extents::{Dead, Files, Lease},
+    format::{Cursor, Entry, EntryNumber, Extent, ExtentId, FileNumber, Located, ReplicaId},
+    index::{ReplicaIndex, Run},
+    log::Log,
+    scan::{ScannedFrame, Scanner},
+    spares::Spares,
+    state::State,
+};
+use crate::{
+    batch::Header,
+    runtime::{self, fs},
+    types::{LeaderEpoch, Offset, PartitionKey},
+};
+use rustc_hash::FxHashMap;
+use std::{
+    collections::{BTreeSet, VecDeque},
+    path::Path,
+    rc::Rc,
+};
+
+/// A new store's first extent is small, so that one that gets no data takes little space.
+const FIRST_EXTENT_BYTES: u32 = 4 << 20;
+
+/// What the owner needs to rebuild its replicas' state, in the log's order.
+pub enum Recovered<'a> {
+    /// `state` is what the owner supplied for the checkpoint; `None` for a replica created since.
+    Replica {
+        id: ReplicaId,
+        key: PartitionKey,
+        state: Option<&'a [u8]>,
+    },
+    /// A batch that the state does not reflect yet. It has no `header` if it is damaged.
+    Batch {
+        id: ReplicaId,
+        base_offset: Offset,
+        leader_epoch: LeaderEpoch,
+        header: Option<Header>,
+    },
+    Deleted {
+        id: ReplicaId,
+    },
+}
+
+impl Store {
+    /// Makes an empty store in `dir`, over whatever an unfinished attempt left there.
+    pub async fn create(dir: &Path, options: Options) -> Result<(), StoreError> {
+        fs::create_dir_all(dir).await.during("create", dir)?;
+        let extent =
+            Extent { id: ExtentId(0), file: FileNumber(0), bytes: options.extent_bytes.min(FIRST_EXTENT_BYTES) };
+        Files::new(dir).create(extent.file, extent.bytes).await?;
+        checkpoint::write_first(dir, Cursor { extent, offset: 0, entry: EntryNumber(0), previous: 0 }).await
+    }
+
+    pub async fn open(dir: &Path, options: Options, owner: impl FnMut(Recovered<'_>)) -> Result<Rc<Self>, StoreError> {
+        let files = Files::new(dir);
+        // After a kill, the checkpoint that is read here may not be the one that a power cut would leave.
+        fs::sync_dir(dir).await.during("sync", dir)?;
+        let mut replay = Replay::from_checkpoint(&files, owner).await?;
+        let present = files.list()?;
+        if let Some(missing) = replay.files_in_use.iter().find(|file| present.binary_search(file).is_err()) {
+            return Err(StoreError::Missing { path: files.path(*missing) });
+        }
+        let (stop, mut vouched) = replay.follow_log(&files).await?;
+
+        // If a seal is what was lost, the evidence lies in a file that the log does not lead to.
+        let mut unused = Vec::new();
+        for &file in present.iter().filter(|file| !replay.files_in_use.contains(file)) {
+            let mut scanner = Scanner::open(&files, file, replay.salt).await?;
+            if scanner.first_header().await?.is_some_and(|first| first.first_entry > stop.entry) {
+                vouched = vouched.max(scanner.vouched_from(0).await?);
+            }
+            // Its size may never have been synced.
+            scanner.sync().await?;
+            unused.push((file, scanner.size));
+        }
+        if vouched > stop.entry {
+            let path = files.path(stop.extent.file);
+            return Err(StoreError::Damaged { path, offset: stop.offset, reason: "a frame is unreadable" });
+        }
+        replay.apply_unvouched(&files, vouched)?;
+
+        let mut free = Vec::new();
+        for (file, size) in unused.into_iter().filter(|(file, _)| !replay.files_in_use.contains(file)) {
+            // A file that a torn seal names must stay: until that frame is overwritten, the next start follows it too.
+            if size == options.extent_bytes as usize || replay.files_followed.contains(&file) {
+                free.extend(Some(file).filter(|_| size >= options.extent_bytes as usize));
+            } else {
+                files.remove(file).await?;
+            }
+        }
+        let next_file = FileNumber(present.last().map_or(0, |last| last.0 + 1));
+        let Replay { salt, extent_start, cursor, replicas, next_replica, current, dead, .. } = replay;
+        let log = Log::resume(salt, extent_start, cursor, options.cache_bytes);
+        let spares = Spares::new(options.extent_bytes, free, next_file);
+        Ok(Self::new(options, files, State::new(log, replicas, next_replica, (current, dead), spares)))
+    }
+}
+
+struct Replay<F> {
+    owner: F,
+    salt: u64,
+    /// After the last frame applied.
+    cursor: Cursor,
+    extent_start: Cursor,
+    current: Lease,
+    dead: Dead,
+    replicas: FxHashMap<ReplicaId, ReplicaIndex>,
+    next_replica: ReplicaId,
+    /// The entries that each replica's state in the checkpoint reflects, and the furthest of them.
+    as_of: FxHashMap<ReplicaId, EntryNumber>,
+    reflected: EntryNumber,
+    files_in_use: BTreeSet<FileNumber>,
+    files_followed: BTreeSet<FileNumber>,
+    /// Frames that no later one has vouched for yet.
+    unvouched: VecDeque<ScannedFrame>,
+}
+
+impl<F: FnMut(Recovered<'_>)> Replay<F> {
+    async fn from_checkpoint(files: &Files, mut owner: F) -> Result<Self, StoreError> {
+        let path = checkpoint::path(&files.dir);
+        let file = fs::read(&path).await.during("read", &path)?;
+        let unreadable = |source| StoreError::Unreadable { path: path.clone(), source };
+        let mut next = checkpoint::records(&file);
+        let Record::Start { salt, replay_from: cursor } = next().map_err(unreadable)? else {
+            return Err(unreadable(EnvelopeError::Damaged));
+        };
+        let dead = Dead::default();
+        let (mut replicas, mut as_of, mut leases) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+        let mut files_in_use = BTreeSet::from([cursor.extent.file]);
+        loop {
+            match next().map_err(unreadable)? {
+                Record::Generation { files } if files.len() == 1 => {
+                    files_in_use.insert(files[0].file);
+                    leases.insert(files[0].id, dead.lease(files[0]));
+                }
+                Record::Replica { id, key, log_start, runs, state, as_of: reflects } => {
+                    let runs = runs
+                        .into_iter()
+                        .map(|summary| Some(Run { summary, lease: leases.get(&summary.extent)?.clone() }));
+                    let runs = runs.collect::<Option<_>>().ok_or_else(|| unreadable(EnvelopeError::Damaged))?;
+                    replicas.insert(id, ReplicaIndex { log_start, runs, ..ReplicaIndex::new(key) });
+                    as_of.insert(id, reflects);
+                    owner(Recovered::Replica { id, key, state: Some(&state) });
+                }
+                Record::End { next_replica, reflected } => {
+                    let (current, unvouched) = (dead.lease(cursor.extent), VecDeque::new());
+                    return Ok(Self {
+                        owner,
+                        salt,
+                        cursor,
+                        extent_start: cursor,
+                        current,
+                        dead,
+                        replicas,
+                        next_replica,
+                        as_of,
+                        reflected,
+                        files_in_use,
+                        files_followed: BTreeSet::new(),
+                        unvouched,
+                    });
+                }
+                Record::Start { .. } | Record::Generation { .. } => return Err(unreadable(EnvelopeError::Damaged)),
+            }
+        }
+    }
+
+    /// Reads frames for as long as each follows the last. Returns the place where none does, and how far
+    /// the log is known to have been durable.
+    async fn follow_log(&mut self, files: &Files) -> Result<(Cursor, EntryNumber), StoreError> {
+        let (mut at, mut vouched) = (self.cursor, self.reflected);
+        loop {
+            let mut scanner = Scanner::open(files, at.extent.file, self.salt).await?;
+            if scanner.size < at.extent.bytes as usize {
+                let (path, offset) = (scanner.path, scanner.size as u32);
+                return Err(StoreError::Damaged { path, offset, reason: "the file has been shortened" });
+            }
+            scanner.sync().await?;
+            let extent = at.extent;
+            self.files_followed.insert(extent.file);
+            while at.extent == extent {
+                let Some(frame) = scanner.frame(at).await? else {
+                    return Ok((at, vouched.max(scanner.vouched_from(at.offset).await?)));
+                };
+                (at, vouched) = (frame.next(), vouched.max(frame.header.durable));
+                self.unvouched.push_back(frame);
+                while let Some(frame) = self.unvouched.pop_front_if(|frame| frame.at.entry < vouched) {
+                    self.apply(files, &frame)?;
+                }
+                runtime::pace().await;
+            }
+        }
+    }
+
+    /// Applies the last frames up to the first that is torn.
+    fn apply_unvouched(&mut self, files: &Files, vouched: EntryNumber) -> Result<(), StoreError> {
+        while let Some(frame) = self.unvouched.pop_front() {
+            if frame.at.entry >= vouched && !frame.is_whole() {
+                let path = files.path(frame.at.extent.file);
+                tracing::warn!("cut a torn write at byte {} of {}", frame.at.offset, path.display());
+                break;
+            }
+            self.apply(files, &frame)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, files: &Files, frame: &ScannedFrame) -> Result<(), StoreError> {
+        let damaged = |offset, reason| StoreError::Damaged { path: files.path(frame.at.extent.file), offset, reason };
+        for (number, (entry, offset, bytes)) in (frame.at.entry.0..).map(EntryNumber).zip(frame.entries()) {
+            match entry {
+                Entry::Mark | Entry::Seal { .. } => {}
+                Entry::Create { replica: id, key } => {
+                    self.next_replica = self.next_replica.max(ReplicaId(id.0 + 1));
+                    self.replicas.entry(id).or_insert_with(|| {
+                        (self.owner)(Recovered::Replica { id, key, state: None });
+                        ReplicaIndex::new(key)
+                    });
+                }
+                Entry::Delete { replica: id } => {
+                    if self.replicas.remove(&id).is_some() {
+                        (self.owner)(Recovered::Deleted { id });
+                    }
+                }
+                // A replica that the checkpoint lacks was deleted while it was written.
+                Entry::Batch { replica: id, batch } => {
+                    let Some(index) = self.replicas.get_mut(&id) else { continue };
+                    index.unlisted.push(Located { batch, offset });
+                    let header = batch.verify(bytes);
+                    if header.is_none() {
+                        let (key, path) = (index.key, files.path(frame.at.extent.file));
+                        let at = batch.base_offset;
+                        tracing::error!(
+                            "offset {at} of partition {key} is damaged in {}, near byte {offset}",
+                            path.display()
+                        );
+                    }
+                    if self.as_of.get(&id).is_none_or(|reflected| number >= *reflected) {
+                        let (base_offset, leader_epoch) = (batch.base_offset, batch.leader_epoch);
+                        (self.owner)(Recovered::Batch { id, base_offset, leader_epoch, header });
+                    }
+                }
+                Entry::Run { replica, payload, written_ms } => {
+                    if let Some(index) = self.replicas.get_mut(&replica) {
+                        index.listed(&self.current, offset, payload, written_ms);
+                        index.unlisted.shrink_to_fit();
+                    }
+                }
+                Entry::LogStart { replica, start } => {
+                    self.replicas.get_mut(&replica).into_iter().for_each(|index| index.trim(start));
+                }
+                Entry::Truncate { .. } | Entry::HighWatermark { .. } | Entry::Install { .. } => {
+                    return Err(damaged(offset, "it holds an entry that only a later release writes"));
+                }
+            }
+        }
+        self.cursor = frame.next();
+        if self.cursor.extent != frame.at.extent {
+            (self.extent_start, self.current) = (self.cursor, self.dead.lease(self.cursor.extent));
+            self.files_in_use.insert(self.cursor.extent.file);
+        }
+        Ok(())
+    }
+}

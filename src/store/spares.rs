@@ -1,0 +1,211 @@
+//! Spare extents: recycled or newly made, so that the log never waits for a file.
+//!
+//! A sync after writing to space that was only allocated must also update the filesystem's metadata. That doubles the
+//! time of a small commit, so new spares are filled with zeros while the load is light.
+
+use super::{Store, StoreError, error::IoContext, format::FileNumber};
+use crate::runtime::{self, Instant, aligned_buffer};
+use futures_util::FutureExt;
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Spares beyond the set number are deleted when they have not been needed for this long.
+const SURPLUS_LIFE: Duration = Duration::from_secs(60);
+const FILL_BYTES: usize = 256 << 10;
+/// Above this rate commits are large, and filling would only take their bandwidth.
+const LIGHT_BYTES_PER_SECOND: f64 = 48e6;
+const LOAD_WINDOW: Duration = Duration::from_millis(50);
+
+pub(super) struct Spares {
+    extent_bytes: u32,
+    /// Files that have been written all over, with when they fell free. The newest is used first.
+    written: VecDeque<(FileNumber, Instant)>,
+    /// Files that are only allocated, with how much of each has been filled.
+    allocated: VecDeque<(FileNumber, u32)>,
+    /// Files that the log has moved on to before they exist.
+    promised: VecDeque<FileNumber>,
+    next_file: FileNumber,
+    /// A store takes no space for spares until it gets data.
+    in_use: bool,
+    news: bool,
+}
+
+impl Spares {
+    pub fn new(extent_bytes: u32, free: Vec<FileNumber>, next_file: FileNumber) -> Self {
+        let written = free.into_iter().map(|file| (file, runtime::now())).collect();
+        let (allocated, promised) = Default::default();
+        Self { extent_bytes, written, allocated, promised, next_file, in_use: false, news: false }
+    }
+
+    pub fn count(&self) -> usize {
+        self.written.len() + self.allocated.len()
+    }
+
+    pub fn exists(&self, file: FileNumber) -> bool {
+        !self.promised.contains(&file)
+    }
+
+    #[inline]
+    pub fn note_use(&mut self) {
+        self.news |= !std::mem::replace(&mut self.in_use, true);
+    }
+
+    /// Whether a spare was taken or first needed since the last call.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.news)
+    }
+
+    /// The file for the next extent, and its size.
+    pub fn take(&mut self) -> (FileNumber, u32) {
+        self.news = true;
+        let file = self.take_existing().unwrap_or_else(|| {
+            let file = self.new_number();
+            self.promised.push_back(file);
+            file
+        });
+        (file, self.extent_bytes)
+    }
+
+    pub fn recycle(&mut self, file: FileNumber) {
+        self.written.push_back((file, runtime::now()));
+    }
+
+    fn take_existing(&mut self) -> Option<FileNumber> {
+        self.written.pop_back().map(|(file, _)| file).or_else(|| self.allocated.pop_front().map(|(file, _)| file))
+    }
+
+    fn new_number(&mut self) -> FileNumber {
+        let next = FileNumber(self.next_file.0 + 1);
+        std::mem::replace(&mut self.next_file, next)
+    }
+}
+
+impl Store {
+    pub(super) async fn keep_spares(&self) -> Result<Infallible, StoreError> {
+        let mut load = Load { since: runtime::now(), written_bytes: 0, light: false };
+        let mut next_tick = runtime::now() + TICK;
+        loop {
+            if runtime::now() >= next_tick {
+                next_tick = runtime::now() + TICK;
+                self.mark();
+                self.remove_surplus().await?;
+                if !self.state.borrow().dead.is_empty() {
+                    self.checkpoint_wanted.raise();
+                }
+            }
+            if self.create_one().await? {
+                continue;
+            }
+            let unfilled = !self.state.borrow().spares.allocated.is_empty();
+            if unfilled && self.fill_one(&mut load).await? {
+                continue;
+            }
+            let wake_at = if unfilled { runtime::now() + LOAD_WINDOW } else { next_tick };
+            runtime::timeout_at(wake_at, self.spares_changed.raised()).await;
+        }
+    }
+
+    /// False if no file is needed, or none can be made now.
+    async fn create_one(&self) -> Result<bool, StoreError> {
+        let (file, promised) = {
+            let spares = &mut self.state.borrow_mut().spares;
+            match spares.promised.front() {
+                Some(&file) => (file, true),
+                None if spares.in_use && spares.count() < self.options.spare_extents => (spares.new_number(), false),
+                None => {
+                    self.out_of_space.set(false);
+                    return Ok(false);
+                }
+            }
+        };
+        match self.files.create(file, self.options.extent_bytes).await {
+            Err(error) if error.is_out_of_descriptors() => return Ok(false),
+            Err(error) if error.is_out_of_space() => {
+                if !self.out_of_space.replace(true) {
+                    tracing::error!("{error}; writes will be refused until space is freed or records are deleted");
+                }
+                return Ok(false);
+            }
+            created => created?,
+        }
+        self.out_of_space.set(false);
+        let spares = &mut self.state.borrow_mut().spares;
+        if promised {
+            spares.promised.pop_front();
+            self.appended.raise();
+        } else {
+            spares.allocated.push_back((file, 0));
+        }
+        Ok(true)
+    }
+
+    /// Fills a spare, until the load turns heavy or another is taken. False if the load is heavy now.
+    async fn fill_one(&self, load: &mut Load) -> Result<bool, StoreError> {
+        let mut is_light = || load.is_light(self.state.borrow().log.written_bytes);
+        if !is_light() {
+            return Ok(false);
+        }
+        // It is off offer meanwhile, so that no zeros can land on a frame.
+        let Some((number, mut done)) = self.state.borrow_mut().spares.allocated.pop_front() else { return Ok(false) };
+        let (file, path) = (self.files.open_exclusively(number).await?, self.files.path(number));
+        let mut zeros = aligned_buffer(FILL_BYTES);
+        zeros.resize(FILL_BYTES, 0);
+        let zeros = zeros.freeze();
+        while done < self.options.extent_bytes && is_light() && self.spares_changed.raised().now_or_never().is_none() {
+            // Just after a commit is when the disk is least likely to be wanted.
+            if self.durable() < self.end() {
+                runtime::timeout(LOAD_WINDOW, self.progress.notified()).await;
+            }
+            let length = FILL_BYTES.min((self.options.extent_bytes - done) as usize);
+            file.write_at(done.into(), zeros.slice(..length)).await.during("fill", &path)?;
+            done += length as u32;
+        }
+        file.sync().await.during("sync", &path)?;
+        let spares = &mut self.state.borrow_mut().spares;
+        if done == self.options.extent_bytes {
+            spares.recycle(number)
+        } else {
+            spares.allocated.push_front((number, done))
+        }
+        Ok(true)
+    }
+
+    /// Deletes a spare to make room for a checkpoint, without which no extent could be freed.
+    pub(super) async fn give_up_spare(&self) -> Result<bool, StoreError> {
+        self.out_of_space.set(true);
+        let Some(file) = self.state.borrow_mut().spares.take_existing() else { return Ok(false) };
+        self.files.remove(file).await.map(|()| true)
+    }
+
+    async fn remove_surplus(&self) -> Result<(), StoreError> {
+        let surplus = || {
+            let spares = &mut self.state.borrow_mut().spares;
+            let too_many = spares.count() > self.options.spare_extents;
+            spares.written.pop_front_if(|(_, since)| too_many && since.elapsed() > SURPLUS_LIFE)
+        };
+        while let Some((file, _)) = surplus() {
+            self.files.remove(file).await?;
+            if self.spares_changed.raised().now_or_never().is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Load {
+    since: Instant,
+    written_bytes: u64,
+    light: bool,
+}
+
+impl Load {
+    fn is_light(&mut self, written_bytes: u64) -> bool {
+        let window = self.since.elapsed();
+        if window >= LOAD_WINDOW {
+            let light = ((written_bytes - self.written_bytes) as f64) < LIGHT_BYTES_PER_SECOND * window.as_secs_f64();
+            *self = Self { since: runtime::now(), written_bytes, light };
+        }
+        self.light
+    }
+}
