@@ -1,0 +1,154 @@
+//! Questions to one of this shard's partitions: its marks, its records, and offsets by time or epoch.
+
+use super::{Marks, PartitionError, Seek, Shard, partition::Partition};
+use crate::{
+    batch,
+    store::{Limit, ReadError, ReplicaId, Store},
+    types::{LeaderEpoch, Offset, PartitionKey},
+};
+use bytes::Bytes;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FoundTime {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub leader_epoch: Option<LeaderEpoch>,
+}
+
+impl Shard {
+    /// `current_epoch` is the leader epoch that the client believes in, if it names one.
+    pub fn marks(&self, key: PartitionKey, current_epoch: Option<LeaderEpoch>) -> Result<Marks, PartitionError> {
+        self.with_partition(key, |partition| partition.marks(current_epoch))
+    }
+
+    /// The epoch that wrote `offset`.
+    pub fn epoch_at(&self, key: PartitionKey, offset: Offset) -> Result<Option<LeaderEpoch>, PartitionError> {
+        self.with_partition(key, |partition| Ok(partition.replica.history.epochs.epoch_at(offset)))
+    }
+
+    /// The greatest epoch not above `epoch`, and its end. `None` for an epoch that is yet to come.
+    pub fn epoch_end(
+        &self,
+        key: PartitionKey,
+        current_epoch: Option<LeaderEpoch>,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
+        self.with_partition(key, |partition| {
+            let (current, replica) = (partition.marks(current_epoch)?.leader_epoch, &partition.replica);
+            Ok(replica.history.epochs.end_of(epoch, current, replica.log_end()))
+        })
+    }
+
+    /// Whole committed batches from the one that holds `from`: at least one, unless `from` is the end.
+    pub async fn read(&self, key: PartitionKey, from: Offset, bytes_max: usize) -> Result<Vec<Bytes>, PartitionError> {
+        self.read_within(key, from, Limit { bytes: bytes_max, at_least_one: true }).await
+    }
+
+    pub(super) async fn read_within(
+        &self,
+        key: PartitionKey,
+        from: Offset,
+        limit: Limit,
+    ) -> Result<Vec<Bytes>, PartitionError> {
+        let (marks, stored) = self.locate(key)?;
+        if from < marks.log_start || from > marks.high_watermark {
+            return Err(PartitionError::OutOfRange);
+        }
+        let Some((store, replica)) = stored.filter(|_| from < marks.high_watermark) else { return Ok(Vec::new()) };
+        let batches =
+            store.read(replica, from..marks.high_watermark, limit).await.map_err(|error| self.report(key, error))?;
+        // The store gives nothing if the offset is deleted while it reads.
+        self.marks(key, None)?;
+        if batches.is_empty() && from < store.log_start(replica) {
+            Err(PartitionError::OutOfRange)
+        } else {
+            Ok(batches)
+        }
+    }
+
+    /// Searches the committed records.
+    pub async fn find_time(&self, key: PartitionKey, seek: Seek) -> Result<Option<FoundTime>, PartitionError> {
+        loop {
+            let (marks, Some((store, replica))) = self.locate(key)? else { return Ok(None) };
+            let found = self.search(key, marks, store, replica, seek).await;
+            // A search stops short if the log start overtakes it.
+            if self.marks(key, None)?.log_start == marks.log_start || matches!(found, Ok(Some(_))) {
+                return found;
+            }
+        }
+    }
+
+    async fn search(
+        &self,
+        key: PartitionKey,
+        marks: Marks,
+        store: &Rc<Store>,
+        replica: ReplicaId,
+        seek: Seek,
+    ) -> Result<Option<FoundTime>, PartitionError> {
+        let report = |error| self.report(key, error);
+        let mut offsets = marks.log_start..marks.high_watermark;
+        // The log may start inside a batch, whose greatest timestamp then says nothing about the records that are left.
+        let mut first = None;
+        if offsets.start > Offset(0) && !offsets.is_empty() {
+            (first, offsets.start) = self.search_batch(key, offsets.start, seek).await?;
+        }
+        let time_ms = match seek {
+            Seek::AtOrAfter(_) if first.is_some() => return Ok(first),
+            Seek::AtOrAfter(time_ms) => time_ms,
+            Seek::Greatest => match store.greatest_time(replica, offsets.clone()).await.map_err(report)? {
+                Some(greatest) if first.is_none_or(|first| greatest > first.timestamp) => greatest,
+                _ => return Ok(first),
+            },
+        };
+        match store.find_time(replica, offsets, time_ms).await.map_err(report)? {
+            Some(offset) => Ok(self.search_batch(key, offset, seek).await?.0),
+            None => Ok(None),
+        }
+    }
+
+    /// Searches the batch that holds `from`, from there. Also returns the batch's end.
+    async fn search_batch(
+        &self,
+        key: PartitionKey,
+        from: Offset,
+        seek: Seek,
+    ) -> Result<(Option<FoundTime>, Offset), PartitionError> {
+        let bytes = self.read(key, from, 0).await?.swap_remove(0);
+        let header = batch::Header::parse(&bytes).ok_or(PartitionError::Damaged)?;
+        let found = batch::find_time(&bytes, seek, from).await.map_err(|_| PartitionError::Damaged)?;
+        let leader_epoch = Some(header.leader_epoch);
+        Ok((
+            found.map(|found| FoundTime { offset: found.offset, timestamp: found.timestamp, leader_epoch }),
+            header.end(),
+        ))
+    }
+
+    fn locate(&self, key: PartitionKey) -> Result<(Marks, Option<(&Rc<Store>, ReplicaId)>), PartitionError> {
+        self.with_partition(key, |partition| {
+            Ok((partition.marks(None)?, partition.stored.map(|(store, replica)| (&self.stores[store].store, replica))))
+        })
+    }
+
+    fn with_partition<T>(
+        &self,
+        key: PartitionKey,
+        ask: impl FnOnce(&Partition) -> Result<T, PartitionError>,
+    ) -> Result<T, PartitionError> {
+        ask(self.partitions.borrow().get(&key).ok_or(PartitionError::Unknown)?)
+    }
+
+    /// Logs a failed read, at most once a second, since consumers retry at once.
+    fn report(&self, key: PartitionKey, error: ReadError) -> PartitionError {
+        if self.read_errors.allows() {
+            let view = self.view.borrow();
+            let topic = view.image.topic(&key.topic).map_or("a deleted topic", |topic| &topic.name);
+            tracing::error!("cannot read partition {} of {topic}: {error}", key.index);
+        }
+        match error {
+            ReadError::Damaged { .. } => PartitionError::Damaged,
+            ReadError::Disk(_) => PartitionError::Unreadable,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! How a shard divides its part of `memory.bytes`. The rest, a sixteenth, is for metadata and the indexes.
+
+use crate::{config::Settings, runtime::sync::Budget};
+
+pub struct Memory {
+    /// This shard's part.
+    pub total: usize,
+    /// Receive buffers.
+    pub input: Budget,
+    /// Lets one request at a time finish arriving when `input` is spent, so that partial ones cannot deadlock.
+    pub overdraft: Budget,
+    /// Batches that are not committed yet.
+    pub appends: Budget,
+    /// Requests other than Produce and Fetch, decoded.
+    pub requests: Budget,
+    /// Replies that are not sent yet.
+    pub output: Budget,
+    pub fetch_sessions: Budget,
+}
+
+impl Memory {
+    pub fn new(settings: &Settings) -> Self {
+        let total = settings.memory_bytes / settings.shards;
+        let part = |sixty_fourths: usize| Budget::new(total / 64 * sixty_fourths);
+        Self {
+            total,
+            input: part(4),
+            overdraft: Budget::new(1),
+            appends: part(2),
+            requests: part(2),
+            output: part(4),
+            fetch_sessions: part(2),
+        }
+    }
+
+    pub fn cache_bytes(&self) -> usize {
+        self.total / 64 * 24
+    }
+
+    pub fn cold_bytes(&self) -> usize {
+        self.total / 64 * 4
+    }
+
+    /// The overdraft.
+    pub fn request_bytes_max(&self) -> usize {
+        (self.total / 64 * 8).clamp(2 << 20, 512 << 20)
+    }
+
+    pub fn producers_bytes(&self) -> usize {
+        self.total / 64 * 4
+    }
+
+    pub fn groups_bytes(&self) -> usize {
+        self.total / 64 * 2
+    }
+
+    pub fn connections_bytes(&self) -> usize {
+        self.total / 64 * 4
+    }
+}

@@ -1,0 +1,64 @@
+//! Forgets what has outlived its settings: records by time and size, and idle producers.
+
+use super::{Shard, partition::Partition};
+use crate::{protocol::TopicRef, runtime, store::Retention, types::PartitionKey};
+use std::{rc::Rc, time::Duration};
+
+/// What one producer costs one partition, with its list's room to grow.
+const PRODUCER_BYTES: usize = 200;
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl Shard {
+    pub(super) async fn enforce_retention(self: Rc<Self>) {
+        loop {
+            runtime::sleep(self.settings.retention_check_interval).await;
+            let stored = |(key, partition): (&PartitionKey, &Partition)| partition.stored.map(|_| *key);
+            let keys: Vec<_> = self.partitions.borrow().iter().filter_map(stored).collect();
+            for some in keys.chunks(64) {
+                let now_ms = runtime::wall_clock_ms();
+                some.iter().for_each(|key| self.retain(*key, now_ms));
+                runtime::pace().await;
+            }
+        }
+    }
+
+    fn retain(&self, key: PartitionKey, now_ms: i64) {
+        let (view, mut partitions) = (self.view.borrow(), self.partitions.borrow_mut());
+        let Some(partition) = partitions.get_mut(&key) else { return };
+        self.expire_producers(partition, now_ms.saturating_sub(millis(self.settings.producer_id_expiration)));
+        let config =
+            view.route(TopicRef::Id(key.topic)).map(|route| &route.config).filter(|config| config.cleanup_delete);
+        let (Some(config), Some((store, replica))) = (config, partition.stored) else { return };
+        let before_ms = config.retention.map(|retention| now_ms.saturating_sub(millis(retention)));
+        let start =
+            self.stores[store].store.retained_from(replica, Retention { before_ms, bytes: config.retention_bytes });
+        self.move_log_start(key, partition, start.min(partition.replica.high_watermark()));
+    }
+
+    /// Past their share of memory, the producers that have been idle longest go early: they are the least likely to
+    /// repeat a batch.
+    #[inline]
+    pub(super) fn limit_producers(&self, now_ms: i64) {
+        let count_max = (self.memory.producers_bytes() / PRODUCER_BYTES).max(1000);
+        if self.producer_count.get() <= count_max {
+            return;
+        }
+        let mut idle_ms = millis(self.settings.producer_id_expiration);
+        while self.producer_count.get() > count_max / 4 * 3 {
+            idle_ms /= 2;
+            let before_ms = if idle_ms == 0 { i64::MAX } else { now_ms.saturating_sub(idle_ms) };
+            self.partitions.borrow_mut().values_mut().for_each(|partition| self.expire_producers(partition, before_ms));
+        }
+        tracing::warn!("too many producers for memory.bytes: forgot those idle for over {idle_ms} ms");
+    }
+
+    fn expire_producers(&self, partition: &mut Partition, before_ms: i64) {
+        let producers = &mut partition.replica.history.producers;
+        let count = producers.len();
+        producers.expire(before_ms);
+        self.producer_count.update(|total| total - (count - producers.len()));
+    }
+}
