@@ -1,7 +1,7 @@
 //! `penstock serve`.
 
 use crate::config::{self, Notice, Overrides, Settings, Source};
-use crate::host;
+use crate::{host, server};
 use std::{error::Error, io::Write, path::PathBuf};
 
 #[derive(Default, clap::Args)]
@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     host::check_kernel()?;
     let descriptors = host::raise_descriptor_limit();
     tracing::debug!("Up to {descriptors} files and sockets may be open");
-    Ok(())
+    Ok(server::serve(settings)?)
 }
 
 fn print_given(settings: &Settings) -> std::io::Result<()> {

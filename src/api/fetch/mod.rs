@@ -1,0 +1,140 @@
+//! Fetch, 4 to 18, with long polling and sessions (KIP-227).
+//!
+//! Departures: a session belongs to its connection, and ends with it; a response holds only whole batches, and at most
+//! 8 MiB beyond its first; a fetch that claims to be a replica's is refused.
+
+mod cursors;
+mod reply;
+
+use crate::{
+    protocol::{ProtocolError, RequestHeader, fetch::Request},
+    runtime::{self, Instant, net::Gather},
+    shard::Shard,
+};
+use cursors::Cursors;
+use kafka_protocol::ResponseError;
+use reply::Reply;
+use std::{rc::Rc, time::Duration};
+
+const REPLY_BYTES_MAX: usize = 8 << 20;
+/// A reply may have this much however little memory is left.
+const REPLY_BYTES_MIN: usize = 64 << 10;
+const OPEN_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
+
+/// What a connection remembers between fetches. A client without a session gains from it too, since it tends to ask
+/// for the same partitions again.
+pub struct Fetcher {
+    shard: Rc<Shard>,
+    cursors: Cursors,
+    /// The session's id, and the epoch of its next request.
+    session: Option<(i32, i32)>,
+    reply: Reply,
+}
+
+/// A request whose partitions have been noted, and whose frame is no longer needed.
+pub struct Fetch {
+    correlation_id: i32,
+    version: i16,
+    error: Option<ResponseError>,
+    /// Whether the response lists all partitions, not just those with news.
+    is_full: bool,
+    read_committed: bool,
+    min_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+}
+
+impl Fetcher {
+    pub fn new(shard: &Rc<Shard>) -> Self {
+        Self { shard: shard.clone(), cursors: Cursors::new(shard), session: None, reply: Reply::default() }
+    }
+
+    pub fn begin(&mut self, header: &RequestHeader<'_>, body: &[u8]) -> Result<Fetch, ProtocolError> {
+        let request = Request::parse(body, header.version)?;
+        let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
+        let max_bytes = size(request.max_bytes).min(self.shard.settings().fetch_bytes_max);
+        let mut fetch = Fetch {
+            correlation_id: header.correlation_id,
+            version: header.version,
+            error: None,
+            is_full: matches!(request.session_epoch, OPEN_SESSION | NO_SESSION),
+            read_committed: request.read_committed,
+            min_bytes: size(request.min_bytes).min(max_bytes.max(1)),
+            max_bytes,
+            deadline: runtime::now() + Duration::from_millis(size(request.max_wait_ms) as u64),
+        };
+        if request.replica_id.is_some() {
+            return Err(ProtocolError::Undecodable("brokers of another kind cannot replicate from this one".into()));
+        }
+        if fetch.is_full {
+            self.cursors.replace(&request, header.version);
+            let opens = request.session_epoch == OPEN_SESSION && !self.cursors.is_empty();
+            self.session = opens.then(|| ((runtime::random() % i32::MAX as u64) as i32 + 1, 1));
+        } else {
+            fetch.error = self.advance_session(&request, header.version).err();
+        }
+        if !self.cursors.fits_in_memory() {
+            // It is answered at once and then forgotten, so that it holds its memory only briefly.
+            fetch.error = fetch.error.or((!fetch.is_full).then_some(ResponseError::FetchSessionIdNotFound));
+            (fetch.min_bytes, self.session) = (0, None);
+        }
+        Ok(fetch)
+    }
+
+    fn advance_session(&mut self, request: &Request<'_>, version: i16) -> Result<(), ResponseError> {
+        let session = self.session.as_mut().filter(|(id, _)| *id == request.session_id);
+        let (_, epoch) = session.ok_or(ResponseError::FetchSessionIdNotFound)?;
+        if *epoch != request.session_epoch {
+            return Err(ResponseError::InvalidFetchSessionEpoch);
+        }
+        if !self.cursors.names_topics_as(version) {
+            return Err(ResponseError::FetchSessionTopicIdError);
+        }
+        *epoch = epoch.checked_add(1).unwrap_or(1);
+        self.cursors.update(request);
+        if self.cursors.is_empty() {
+            self.session = None;
+        }
+        Ok(())
+    }
+
+    /// Waits for records or for the deadline, then writes the response into the buffer that `buffer` gives.
+    pub async fn answer(&mut self, fetch: Fetch, buffer: impl FnOnce() -> Gather) -> Gather {
+        if fetch.error.is_none() {
+            self.gather(&fetch).await;
+        }
+        let mut out = buffer();
+        self.reply.write(&fetch, self.session.map_or(0, |(id, _)| id), &mut self.cursors, &mut out);
+        self.reply.discard(&mut self.cursors);
+        if !self.cursors.fits_in_memory() {
+            self.cursors = Cursors::new(&self.shard);
+        }
+        out
+    }
+
+    async fn gather(&mut self, fetch: &Fetch) {
+        // With a larger minimum the owners report only once enough has come, so some may have news that is untold.
+        let tells_all = fetch.min_bytes <= 1;
+        let output = &self.shard.memory.output;
+        let mut is_last = fetch.min_bytes == 0 || self.cursors.is_empty() || runtime::now() >= fetch.deadline;
+        loop {
+            self.cursors.send(!tells_all);
+            if self.cursors.feed.has_news() {
+                output.has_room().await;
+                let room = (output.available() / 8).clamp(REPLY_BYTES_MIN, REPLY_BYTES_MAX);
+                let _reserved = output.force(room.min(fetch.max_bytes));
+                self.cursors.feed.collect(room.min(fetch.max_bytes), tells_all).await;
+            }
+            let found = self.reply.admit(fetch, &mut self.cursors);
+            if is_last || found.is_urgent || found.available_bytes >= fetch.min_bytes {
+                return;
+            }
+            self.reply.discard(&mut self.cursors);
+            if !tells_all {
+                self.cursors.feed.arm(fetch.min_bytes - found.available_bytes);
+            }
+            is_last = runtime::timeout_at(fetch.deadline, self.cursors.feed.news()).await.is_none();
+        }
+    }
+}

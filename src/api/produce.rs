@@ -1,0 +1,216 @@
+//! Produce, 3 to 13. A request is validated and handed to the owners at once, and answered when all have committed.
+//!
+//! Departures: `acks=1` waits for the commit like `acks=all`; a transactional batch is refused; of several records at
+//! fault, only the first is named.
+
+use super::error::{batch_code, partition_code_for, unknown_topic_code};
+use crate::{
+    batch::{self, BatchError, Flags, Rules},
+    protocol::{
+        ProtocolError, RequestHeader, TopicRef,
+        produce::{Partition, PartitionResponse, Request, Response},
+    },
+    runtime::{self, sync::Signal},
+    shard::{Appends, Route, Shard},
+    types::{PartitionKey, TopicId},
+};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use std::{ops::Range, rc::Rc};
+
+/// Topics and partitions in one request.
+const ITEMS_MAX: usize = 200_000;
+/// Below this size, a request is validated too quickly to be worth a look at the clock.
+const PACED_BYTES_MIN: usize = 128 << 10;
+const STORAGE_ERROR_SINCE: i16 = 4;
+const ZSTD_SINCE: i16 = 7;
+
+/// A request that awaits its answer.
+pub struct Pending {
+    appends: Appends,
+    correlation_id: i32,
+    version: i16,
+    wants_reply: bool,
+    outline: Outline,
+}
+
+/// What the answer repeats of the request. A connection uses these again.
+#[derive(Default)]
+pub struct Outline {
+    names: String,
+    topics: Vec<(Topic, usize)>,
+    /// Those that were not refused have an outcome in `appends`.
+    partitions: Vec<(i32, Option<Refusal>)>,
+}
+
+enum Topic {
+    Name(Range<usize>),
+    Id(TopicId),
+}
+
+#[derive(Clone, Copy)]
+enum Refusal {
+    Code(ResponseError),
+    Batch(BatchError),
+}
+
+/// With `acks=0`, closing the connection is the only way to report a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("a write with acks=0 failed")]
+pub struct Unacknowledged;
+
+/// `done` is raised when the request may be ready.
+pub async fn begin(
+    shard: &Rc<Shard>,
+    header: &RequestHeader<'_>,
+    (frame, body): (&Bytes, &[u8]),
+    mut outline: Outline,
+    done: &Rc<Signal>,
+) -> Result<Pending, ProtocolError> {
+    let request = Request::parse(body, header.version)?;
+    if frame.len() > ITEMS_MAX
+        && request.topics.clone().map(|topic| 1 + topic.partitions.len()).sum::<usize>() > ITEMS_MAX
+    {
+        return Err(ProtocolError::Undecodable(format!("it names over {ITEMS_MAX} partitions").into()));
+    }
+    let (view, now_ms, appends) = (shard.view(), runtime::wall_clock_ms(), Appends::new(shard, done.clone()));
+    let mut unpaced_bytes = 0;
+    for topic in request.topics {
+        outline.add_topic(topic.topic, topic.partitions.len());
+        let route = match view.route(topic.topic) {
+            None => Err(unknown_topic_code(topic.topic)),
+            _ if !matches!(request.acks, -1..=1) => Err(ResponseError::InvalidRequiredAcks),
+            Some(route) if route.is_internal => Err(ResponseError::InvalidTopicException),
+            Some(route) => Ok((route, rules(route, header.version, now_ms))),
+        };
+        for Partition { index, records } in topic.partitions {
+            let submit = async {
+                let (route, rules) = route.as_ref().map_err(|code| Refusal::Code(*code))?;
+                let owner = route.owner(index).ok_or(Refusal::Code(ResponseError::UnknownTopicOrPartition))?;
+                let batch = batch::validate(frame.slice_ref(records.unwrap_or_default()), rules)
+                    .await
+                    .map_err(Refusal::Batch)?;
+                if batch.header().flags.contains(Flags::TRANSACTIONAL) {
+                    return Err(Refusal::Code(ResponseError::InvalidTxnState));
+                }
+                // Compressed bytes may stand for many times as much work.
+                unpaced_bytes += batch.len() * if batch.header().codec == batch::Codec::None { 1 } else { 16 };
+                appends.submit(owner, PartitionKey { topic: route.id, index }, batch, now_ms);
+                Ok(())
+            };
+            let refusal = submit.await.err();
+            outline.partitions.push((index, refusal));
+            if unpaced_bytes >= PACED_BYTES_MIN || refusal.is_some() {
+                unpaced_bytes = 0;
+                runtime::pace().await;
+            }
+        }
+    }
+    let (correlation_id, version) = (header.correlation_id, header.version);
+    Ok(Pending { appends, correlation_id, version, wants_reply: request.acks != 0, outline })
+}
+
+fn rules(route: &Route, version: i16, now_ms: i64) -> Rules {
+    let config = &route.config;
+    Rules {
+        now_ms,
+        message_bytes_max: config.message_bytes_max,
+        decompressed_bytes_max: config.decompressed_bytes_max,
+        compacted: config.cleanup_compact,
+        log_append_time: config.log_append_time,
+        timestamp_before_max_ms: config.timestamp_before_max_ms,
+        timestamp_after_max_ms: config.timestamp_after_max_ms,
+        zstd_allowed: version >= ZSTD_SINCE,
+    }
+}
+
+impl Pending {
+    pub fn is_ready(&self) -> bool {
+        self.appends.is_done()
+    }
+
+    /// How many partitions the answer lists.
+    pub fn size(&self) -> usize {
+        self.outline.topics.len() + self.outline.partitions.len()
+    }
+
+    /// Appends the answer to `out`, once it is ready.
+    pub fn finish(mut self, out: &mut Vec<u8>) -> Result<Outline, Unacknowledged> {
+        assert!(self.is_ready(), "a write would be acknowledged before its commit");
+        if self.wants_reply {
+            self.reply(out);
+        } else if self.outline.partitions.iter().any(|(_, refusal)| refusal.is_some())
+            || self.appends.outcomes().iter().any(Result::is_err)
+        {
+            return Err(Unacknowledged);
+        }
+        self.outline.clear();
+        Ok(self.outline)
+    }
+
+    fn reply(&self, out: &mut Vec<u8>) {
+        let Outline { names, topics, partitions } = &self.outline;
+        let outcomes = self.appends.outcomes();
+        let (mut partitions, mut outcomes) = (partitions.iter(), outcomes.iter());
+        let mut response = Response::begin(out, self.version, self.correlation_id, topics.len());
+        for (topic, count) in topics {
+            let topic = match topic {
+                Topic::Name(range) => TopicRef::Name(&names[range.clone()]),
+                Topic::Id(id) => TopicRef::Id(*id),
+            };
+            response.topic(topic, *count);
+            for &(index, refusal) in partitions.by_ref().take(*count) {
+                let failure =
+                    |code: ResponseError| PartitionResponse { index, error_code: code.code(), ..Default::default() };
+                match refusal.ok_or_else(|| outcomes.next().expect("an outcome for each batch submitted")) {
+                    Err(Ok(appended)) => response.partition(&PartitionResponse {
+                        index,
+                        base_offset: Some(appended.base_offset),
+                        log_append_time: appended.log_append_time,
+                        log_start: Some(appended.log_start),
+                        ..Default::default()
+                    }),
+                    Err(Err(error)) => {
+                        response.partition(&failure(partition_code_for(*error, self.version >= STORAGE_ERROR_SINCE)))
+                    }
+                    Ok(Refusal::Code(code)) => response.partition(&failure(code)),
+                    Ok(Refusal::Batch(error)) => {
+                        let message = error.to_string();
+                        let record = error.record_index().map(|index| (index, Some(&*message)));
+                        let (record_errors, error_message) = (record.as_slice(), Some(&*message));
+                        response.partition(&PartitionResponse {
+                            record_errors,
+                            error_message,
+                            ..failure(batch_code(error))
+                        });
+                    }
+                }
+            }
+            response.end_topic();
+        }
+        response.end(0);
+    }
+}
+
+impl Outline {
+    fn add_topic(&mut self, topic: TopicRef<'_>, partitions: usize) {
+        let topic = match topic {
+            TopicRef::Id(id) => Topic::Id(id),
+            TopicRef::Name(name) => {
+                self.names.push_str(name);
+                Topic::Name(self.names.len() - name.len()..self.names.len())
+            }
+        };
+        self.topics.push((topic, partitions));
+    }
+
+    /// Keeps no more than a usual request needs.
+    fn clear(&mut self) {
+        self.names.clear();
+        self.names.shrink_to(256);
+        self.topics.clear();
+        self.topics.shrink_to(8);
+        self.partitions.clear();
+        self.partitions.shrink_to(128);
+    }
+}

@@ -1,0 +1,110 @@
+//! Accepts connections, holds them to their limits, and gives each to the shard that has fewest.
+
+use super::{ServeError, front::Front};
+use crate::{
+    config::Settings,
+    mailbox::{Address, Mailbox},
+    runtime::{self, OncePerSecond, Task, net, net::Listener},
+    shard::Memory,
+};
+use std::{cell::RefCell, collections::BTreeMap, io, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
+
+/// What an open connection costs when it is idle.
+const CONNECTION_BYTES: usize = 6 << 10;
+const ERROR_PAUSE: Duration = Duration::from_millis(50);
+
+/// Also notes in `settings` the ports that the kernel chose.
+pub(super) fn bind(settings: &mut Settings) -> Result<Vec<Listener>, ServeError> {
+    let (send, receive) = (settings.send_buffer_bytes, settings.receive_buffer_bytes);
+    let bind = |host: &str, port| {
+        // A name such as localhost may have both kinds of address, and clients try IPv4 first.
+        let address = net::resolve(host, port)?.into_iter().min_by_key(|address| address.is_ipv6());
+        let listener = Listener::bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?)?;
+        listener.set_buffer_sizes(send, receive).map(|()| listener)
+    };
+    let mut listeners = Vec::new();
+    for wanted in &mut settings.listeners {
+        let (host, port) = (wanted.bind_host.clone(), wanted.port);
+        let listener = bind(&host, port).map_err(|source| ServeError::Listen { host, port, source })?;
+        if wanted.advertised_port == 0 {
+            wanted.advertised_port = listener.address().port();
+        }
+        listeners.push(listener);
+    }
+    Ok(listeners)
+}
+
+/// Accepts until the tasks are dropped.
+pub(super) fn start(mailbox: &Rc<Mailbox>, settings: &Arc<Settings>, listeners: Vec<Listener>) -> Vec<Task<()>> {
+    let affordable = (Memory::new(settings).connections_bytes() / CONNECTION_BYTES).max(64) * settings.shards;
+    let census = Rc::new(Census {
+        settings: settings.clone(),
+        total_max: settings.connections_max.min(affordable),
+        by_shard: vec![0; settings.shards].into(),
+        by_address: RefCell::default(),
+        warnings: OncePerSecond::default(),
+    });
+    mailbox.provide(census.clone());
+    let start = |(number, listener)| runtime::spawn(accept(mailbox.clone(), census.clone(), number, listener));
+    listeners.into_iter().enumerate().map(start).collect()
+}
+
+async fn accept(mailbox: Rc<Mailbox>, census: Rc<Census>, number: usize, listener: Listener) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => {
+                let Ok(peer) = accepted.peer() else { continue };
+                match census.admit(peer.ip()) {
+                    Ok(shard) => mailbox.send(shard, move |front: Rc<Front>| front.serve(accepted, peer, number)),
+                    Err(limit) if census.warnings.allows() => {
+                        tracing::warn!("Refused a connection from {peer}: {limit}")
+                    }
+                    Err(_) => {}
+                }
+            }
+            Err(error) => {
+                if census.warnings.allows() {
+                    tracing::warn!("Cannot accept a connection: {error}");
+                }
+                runtime::sleep(ERROR_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// Counts the open connections.
+pub(super) struct Census {
+    settings: Arc<Settings>,
+    total_max: usize,
+    by_shard: RefCell<Vec<usize>>,
+    by_address: RefCell<BTreeMap<IpAddr, usize>>,
+    warnings: OncePerSecond,
+}
+
+impl Census {
+    fn admit(&self, address: IpAddr) -> Result<Address, String> {
+        let (mut by_shard, mut by_address) = (self.by_shard.borrow_mut(), self.by_address.borrow_mut());
+        let own_max = self.settings.connections_per_ip_overrides.get(&address);
+        let own_max = *own_max.unwrap_or(&self.settings.connections_per_ip_max);
+        if by_address.get(&address).copied().unwrap_or(0) >= own_max {
+            return Err(format!("it has {own_max}, all that max.connections.per.ip allows"));
+        }
+        if by_shard.iter().sum::<usize>() >= self.total_max {
+            return Err(format!("{} are open, all that max.connections and memory.bytes allow", self.total_max));
+        }
+        *by_address.entry(address).or_default() += 1;
+        let (shard, count) = by_shard.iter_mut().enumerate().min_by_key(|(_, count)| **count).expect("a shard");
+        *count += 1;
+        Ok(Address::shard(shard))
+    }
+
+    pub fn closed(&self, shard: Address, address: IpAddr) {
+        self.by_shard.borrow_mut()[shard.number()] -= 1;
+        let mut by_address = self.by_address.borrow_mut();
+        let count = by_address.get_mut(&address).expect("it was admitted");
+        *count -= 1;
+        if *count == 0 {
+            by_address.remove(&address);
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! One client connection. Consecutive Produce requests overlap; any other request waits for them and runs alone.
+//! Replies keep the order of the requests.
+
+use super::front::Front;
+use crate::{
+    api::{self, Context, fetch::Fetcher, produce},
+    net::{Input, InputError, Link},
+    protocol::{ProtocolError, RequestHeader},
+    runtime::{self, net::Gather, sync::Signal},
+};
+use bytes::Bytes;
+use futures_util::future::{Either, select};
+use kafka_protocol::{messages::ApiKey, protocol::StrBytes};
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    future::poll_fn,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    rc::Rc,
+    task::Poll,
+    time::Duration,
+};
+
+/// Topics and partitions of the Produce requests that a connection may have unanswered. One request may have more.
+const PIPELINE_SIZE_MAX: usize = 2048;
+const SPARE_OUTLINES_MAX: usize = 8;
+/// A connection that has waited this long gives back its buffer, and watches for its client leaving.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Closed {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Protocol(#[from] ProtocolError),
+    #[error(transparent)]
+    Unacknowledged(#[from] produce::Unacknowledged),
+    #[error("{0}")]
+    Evicted(&'static str),
+}
+
+impl Closed {
+    /// Clients vanish all the time.
+    pub fn is_worth_telling(&self) -> bool {
+        !matches!(self, Self::Io(_) | Self::Input(InputError::Io(_)))
+    }
+}
+
+pub(super) struct Connection {
+    pub link: Link,
+    peer: SocketAddr,
+    listener: Rc<str>,
+    /// Produce requests that are not answered yet, and the sum of their sizes.
+    pipeline: RefCell<VecDeque<produce::Pending>>,
+    pipeline_size: Cell<usize>,
+    spare_outlines: RefCell<Vec<produce::Outline>>,
+    /// The first of the pipeline may be ready.
+    committed: Rc<Signal>,
+    /// Some of the pipeline has been answered.
+    answered: Signal,
+    is_answering: Cell<bool>,
+    eviction: Cell<Option<&'static str>>,
+    interrupted: Signal,
+}
+
+impl Connection {
+    pub fn new(link: Link, peer: SocketAddr, listener: Rc<str>) -> Self {
+        let (pipeline, pipeline_size, spare_outlines, committed, answered) = Default::default();
+        let (is_answering, eviction, interrupted) = Default::default();
+        Self {
+            link,
+            peer,
+            listener,
+            pipeline,
+            pipeline_size,
+            spare_outlines,
+            committed,
+            answered,
+            is_answering,
+            eviction,
+            interrupted,
+        }
+    }
+
+    pub fn close(&self, reason: &'static str) {
+        self.eviction.set(Some(reason));
+        self.interrupted.raise();
+    }
+
+    /// Takes no more requests, and closes once the writes under way are answered.
+    pub fn drain(&self) {
+        self.interrupted.raise();
+    }
+
+    /// Whether the client is waiting for us.
+    pub fn is_working(&self) -> bool {
+        self.link.sending.get().is_none() && (self.is_answering.get() || self.pipeline_size.get() > 0)
+    }
+
+    pub async fn serve(&self, front: &Front) -> Result<(), Closed> {
+        let mut reading = pin!(Some(self.read(front)));
+        let mut answering = pin!(self.answer_writes(front));
+        let mut ended = None;
+        poll_fn(|context| {
+            if self.interrupted.poll(context).is_ready() || front.is_stopping.get() {
+                if let Some(reason) = self.eviction.get() {
+                    return Poll::Ready(Err(Closed::Evicted(reason)));
+                }
+                reading.set(None);
+                let _ = self.interrupted.poll(context);
+            }
+            if let Some(Poll::Ready(result)) = reading.as_mut().as_pin_mut().map(|reading| reading.poll(context)) {
+                ended = Some(result);
+                reading.set(None);
+            }
+            if let Poll::Ready(error) = answering.as_mut().poll(context) {
+                return Poll::Ready(Err(error));
+            }
+            // The writes before a bad request, or before the end of the stream, are still answered.
+            if reading.is_none() && self.pipeline_size.get() == 0 {
+                Poll::Ready(ended.take().unwrap_or(Ok(())))
+            } else {
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    async fn read(&self, front: &Front) -> Result<(), Closed> {
+        let (shard, memory) = (&front.shard, &front.shard.memory);
+        let mut input = Input::new(&memory.input, &memory.overdraft);
+        let mut fetcher = None;
+        let any_max = shard.settings().request_bytes_max.min(memory.request_bytes_max());
+        let limit = |start: &[u8]| {
+            start
+                .first_chunk()
+                .map_or(any_max, |key| api::request_bytes_max(i16::from_be_bytes(*key), memory.total).min(any_max))
+        };
+        loop {
+            self.shrink_pipeline(&mut input, PIPELINE_SIZE_MAX).await;
+            let Some(frame) = input.frame(&self.link, limit).await? else { return Ok(()) };
+            let (header, body) = RequestHeader::parse(&frame)?;
+            if header.api_key == ApiKey::Produce {
+                memory.appends.has_room().await;
+                let outline = self.spare_outlines.borrow_mut().pop().unwrap_or_default();
+                let pending = produce::begin(shard, &header, (&frame, body), outline, &self.committed).await?;
+                self.pipeline_size.update(|size| size + pending.size() + 1);
+                if pending.is_ready() {
+                    self.committed.raise();
+                }
+                self.pipeline.borrow_mut().push_back(pending);
+                drop(frame);
+                input.end_overdraft();
+                continue;
+            }
+            input.end_overdraft();
+            self.shrink_pipeline(&mut input, 0).await;
+            self.is_answering.set(true);
+            let reply = if header.api_key == ApiKey::Fetch {
+                let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard)));
+                let fetch = fetcher.begin(&header, body)?;
+                drop(frame);
+                self.attend(&mut input, fetcher.answer(fetch, || front.output.buffer())).await?
+            } else {
+                let answer = self.answer(front, &header, body);
+                drop(frame);
+                self.attend(&mut input, Box::pin(answer)).await??
+            };
+            self.is_answering.set(false);
+            self.link.active_at.set(runtime::now());
+            front.output.send(&self.link, reply).await?;
+        }
+    }
+
+    /// Answers a request other than Produce and Fetch, from a copy, since it may wait long.
+    fn answer<'a>(
+        &self,
+        front: &'a Front,
+        header: &RequestHeader<'_>,
+        body: &[u8],
+    ) -> impl Future<Output = Result<Gather, Closed>> + use<'a> {
+        let context = Context {
+            version: header.version,
+            client_id: StrBytes::from_string(
+                String::from_utf8_lossy(header.client_id.unwrap_or_default()).into_owned(),
+            ),
+            peer: self.peer,
+            listener: self.listener.clone(),
+            shard: front.shard.clone(),
+        };
+        let (key, correlation_id, body) = (header.api_key, header.correlation_id, Bytes::copy_from_slice(body));
+        let memory = &front.shard.memory;
+        let waiting = memory.input.force(body.len());
+        async move {
+            memory.output.has_room().await;
+            let _decoded = memory.requests.acquire(api::request_cost(key, body.len())).await;
+            drop(waiting);
+            Ok(api::answer(&context, key, correlation_id, body).await?.into())
+        }
+    }
+
+    /// Waits for an answer, unless the client leaves first.
+    async fn attend<T>(&self, input: &mut Input, answer: impl Future<Output = T>) -> io::Result<T> {
+        let left = async {
+            runtime::sleep(PATIENCE).await;
+            input.shrink();
+            self.link.socket.closed().await
+        };
+        match select(pin!(answer), pin!(left)).await {
+            Either::Left((answer, _)) => Ok(answer),
+            Either::Right(_) => Err(io::ErrorKind::ConnectionAborted.into()),
+        }
+    }
+
+    async fn shrink_pipeline(&self, input: &mut Input, size_max: usize) {
+        while self.pipeline_size.get() > size_max {
+            if runtime::timeout(PATIENCE, self.answered.raised()).await.is_none() {
+                input.shrink();
+                self.answered.raised().await;
+            }
+        }
+    }
+
+    async fn answer_writes(&self, front: &Front) -> Closed {
+        loop {
+            self.committed.raised().await;
+            let (mut replies, mut size) = (None, 0);
+            let mut failure = None;
+            while let Some(pending) =
+                self.pipeline.borrow_mut().pop_front_if(|first| failure.is_none() && first.is_ready())
+            {
+                size += pending.size() + 1;
+                match pending.finish(replies.get_or_insert_with(|| front.output.buffer()).own()) {
+                    Ok(outline) => {
+                        let mut spares = self.spare_outlines.borrow_mut();
+                        let has_room = spares.len() < SPARE_OUTLINES_MAX;
+                        spares.extend(has_room.then_some(outline));
+                    }
+                    Err(error) => failure = Some(error),
+                }
+            }
+            let Some(replies) = replies else { continue };
+            match (front.output.send(&self.link, replies).await, failure) {
+                (Err(error), _) => return error.into(),
+                (_, Some(error)) => return error.into(),
+                _ => {}
+            }
+            self.pipeline_size.update(|pending| pending - size);
+            self.answered.raise();
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A shard's connections. Closes those that are idle, and the slow ones when others need their memory.
+
+use super::{accept::Census, connection::Connection};
+use crate::{
+    mailbox::Address,
+    net::{Held, Link, Output},
+    runtime::{self, OncePerSecond, net::Accepted, sync::Notify},
+    shard::Shard,
+};
+use slab::Slab;
+use std::{
+    cell::{Cell, RefCell},
+    cmp::Reverse,
+    net::SocketAddr,
+    rc::Rc,
+    time::Duration,
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a connection may hold memory for one request or reply while others wait for it.
+const HOLD_TIME_MAX: Duration = Duration::from_secs(2);
+/// How long a stop waits for replies to go out.
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(2);
+
+pub(super) struct Front {
+    pub shard: Rc<Shard>,
+    pub output: Output,
+    listeners: Vec<Rc<str>>,
+    connections: RefCell<Slab<Rc<Connection>>>,
+    /// A connection has opened or closed.
+    changed: Notify,
+    pub is_stopping: Cell<bool>,
+    warnings: OncePerSecond,
+}
+
+impl Front {
+    /// Starts what a shard needs to serve clients. It must have its first view.
+    pub fn start(shard: &Rc<Shard>) {
+        let front = Rc::new(Self {
+            shard: shard.clone(),
+            output: Output::new(&shard.memory.output),
+            listeners: shard.settings().listeners.iter().map(|listener| listener.name.as_str().into()).collect(),
+            connections: RefCell::default(),
+            changed: Notify::default(),
+            is_stopping: Cell::new(false),
+            warnings: OncePerSecond::default(),
+        });
+        shard.mailbox().provide(front.clone());
+        runtime::spawn(front.sweep()).detach();
+    }
+
+    pub fn serve(self: Rc<Self>, accepted: Accepted, peer: SocketAddr, listener: usize) {
+        let connection =
+            Rc::new(Connection::new(Link::new(accepted.into_socket()), peer, self.listeners[listener].clone()));
+        let slot = self.connections.borrow_mut().insert(connection.clone());
+        self.changed.notify_all();
+        let serve = async move {
+            if let Err(reason) = connection.serve(&self).await
+                && reason.is_worth_telling()
+                && self.warnings.allows()
+            {
+                tracing::warn!("Closed the connection from {peer}: {reason}");
+            }
+            self.connections.borrow_mut().remove(slot);
+            self.changed.notify_all();
+            let shard = self.shard.address();
+            self.shard.mailbox().send(Address::CONTROL, move |census: Rc<Census>| census.closed(shard, peer.ip()));
+        };
+        runtime::spawn(serve).detach();
+    }
+
+    /// Answers the writes that are under way, closes every connection, and syncs.
+    pub async fn stop(self: Rc<Self>) {
+        self.is_stopping.set(true);
+        self.connections.borrow().iter().for_each(|(_, connection)| connection.drain());
+        runtime::timeout(DRAIN_TIME_MAX, self.changed.until(|| self.connections.borrow().is_empty())).await;
+        self.shard.settle().await;
+    }
+
+    async fn sweep(self: Rc<Self>) {
+        loop {
+            self.changed.until(|| !self.connections.borrow().is_empty()).await;
+            runtime::sleep(SWEEP_INTERVAL).await;
+            let (now, idle_max, memory) = (runtime::now(), self.shard.settings().connection_idle, &self.shard.memory);
+            for (_, connection) in self.connections.borrow().iter() {
+                let quiet = now - connection.link.active_at.get();
+                if quiet > idle_max && !connection.is_working() {
+                    connection.close("it was idle for connections.max.idle.ms");
+                } else if quiet > SWEEP_INTERVAL && connection.link.can_shrink.get() {
+                    connection.link.socket.interrupt_receive();
+                }
+            }
+            if memory.overdraft.has_waiters() {
+                let holds = |link: &Link| link.receiving.get().or(link.sending.get());
+                self.evict(memory.input.total() / 2, holds, "its request was slow, and memory was short");
+            }
+            if memory.output.available() < memory.output.total() / 8 {
+                let excess = memory.output.used() - memory.output.total() / 2;
+                self.evict(excess, |link| link.sending.get(), "it did not read its replies, and memory was short");
+            }
+        }
+    }
+
+    /// Closes the slow connections that hold most, until `bytes` are freed.
+    fn evict(&self, mut bytes: usize, holds: impl Fn(&Link) -> Option<Held>, reason: &'static str) {
+        let connections = self.connections.borrow();
+        let held = connections.iter().filter_map(|(_, connection)| Some((holds(&connection.link)?, connection)));
+        let mut slow: Vec<_> = held.filter(|(held, _)| held.since.elapsed() > HOLD_TIME_MAX).collect();
+        slow.sort_by_key(|(held, _)| Reverse(held.bytes));
+        for (held, connection) in slow {
+            connection.close(reason);
+            bytes = bytes.saturating_sub(held.bytes);
+            if bytes == 0 {
+                break;
+            }
+        }
+    }
+}
