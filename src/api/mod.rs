@@ -1,5 +1,6 @@
 //! Kafka's APIs, a file each. One table feeds dispatch and ApiVersions.
 
+mod admin;
 mod api_versions;
 mod error;
 pub mod fetch;
@@ -27,7 +28,7 @@ const DATA_PATH: &[Api] = &[
     api!(ApiVersionsRequest, api_versions::VERSIONS, api_versions::handle),
 ];
 
-const TABLE: &[&[Api]] = &[DATA_PATH];
+const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS];
 
 /// Who asks, and where.
 pub struct Context {

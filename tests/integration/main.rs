@@ -10,3 +10,4 @@ mod layering;
 mod recovery;
 mod retention;
 mod startup;
+mod topics;

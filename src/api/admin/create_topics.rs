@@ -1,0 +1,77 @@
+//! CreateTopics, versions 2 to 7. The answer waits for the commit, whatever the request's timeout.
+
+use super::change_each;
+use super::error::Failure;
+use super::wire::read_brokers;
+use crate::api::Context;
+use crate::config::{self, Overrides, Settings};
+use crate::controller::{Layout, NewTopic, Refusal};
+use crate::metadata::{OFFSETS_TOPIC, Topic};
+use crate::runtime;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+
+pub(super) async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let validate_only = request.validate_only;
+    let topics = request.topics.iter().map(|topic| (&topic.name, read(context.settings(), topic)));
+    let outcomes = change_each(context, topics, move |controller, topics| {
+        controller.unless_validating(validate_only, |controller| controller.create_topics(topics, runtime::random_u128))
+    });
+    let mut results = Vec::new();
+    for (name, outcome) in outcomes.await {
+        let result = CreatableTopicResult::default().with_name(name.clone());
+        results.push(match outcome {
+            Ok(topic) => result
+                .with_error_message(None)
+                .with_topic_id(topic.id.into())
+                .with_num_partitions(topic.partitions.len() as i32)
+                .with_replication_factor(topic.partition(0).map_or(0, |partition| partition.replicas.len() as i16))
+                .with_configs((context.version >= 5).then(|| configs(context, &topic))),
+            Err(failure) => result.with_error_code(failure.code()).with_error_message(failure.message()),
+        });
+        runtime::pace().await;
+    }
+    CreateTopicsResponse::default().with_topics(results)
+}
+
+fn read(settings: &Settings, topic: &CreatableTopic) -> Result<NewTopic, Failure> {
+    let mut config = Overrides::new();
+    if topic.name.as_str() == OFFSETS_TOPIC {
+        // Under the default policy, retention would delete offsets that are still in use.
+        config.insert("cleanup.policy".into(), "compact".into());
+    }
+    for entry in &topic.configs {
+        let null = || Refusal::Config(format!("The value of {} cannot be null.", entry.name));
+        config.insert(entry.name.to_string(), entry.value.as_ref().ok_or_else(null)?.to_string());
+    }
+    let partitions = Some(topic.num_partitions).filter(|&count| count != -1);
+    let replication_factor = Some(topic.replication_factor).filter(|&factor| factor != -1);
+    let layout = if topic.assignments.is_empty() {
+        Layout::Counted {
+            partitions: partitions.unwrap_or(settings.default_partitions),
+            replication_factor: replication_factor.or(settings.default_replication_factor),
+        }
+    } else if partitions.is_none() && replication_factor.is_none() {
+        let lists = topic.assignments.iter().map(|list| (list.partition_index, read_brokers(&list.broker_ids)));
+        Layout::Assigned(lists.collect())
+    } else {
+        return Err(Failure::Malformed("With an assignment, the partition count and replication factor must be -1."));
+    };
+    Ok(NewTopic { name: topic.name.to_string(), layout, config })
+}
+
+fn configs(context: &Context, topic: &Topic) -> Vec<CreatableTopicConfigs> {
+    let (settings, image) = (context.settings(), context.image());
+    let described =
+        config::describe_topic(settings, image.cluster_config(), image.broker_config(settings.node_id), &topic.config);
+    let entries = described.into_iter().map(|key| {
+        CreatableTopicConfigs::default()
+            .with_name(key.name.into())
+            .with_value(key.value.map(Into::into))
+            .with_read_only(key.read_only)
+            .with_config_source(key.source as i8)
+            .with_is_sensitive(key.sensitive)
+    });
+    entries.collect()
+}

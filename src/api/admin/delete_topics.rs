@@ -1,0 +1,40 @@
+//! DeleteTopics, versions 1 to 6. Unlike Kafka, it refuses to delete an internal topic.
+
+use super::change_each;
+use super::error::Failure;
+use super::wire::topic_name;
+use crate::api::Context;
+use crate::controller::TopicRef;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
+use uuid::Uuid;
+
+pub(super) async fn handle(context: &Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+    let named = request.topic_names.iter().map(|name| (Some(name), Uuid::nil()));
+    let listed = named.chain(request.topics.iter().map(|topic| (topic.name.as_ref(), topic.topic_id)));
+    let topics = listed.map(|(name, id)| ((name, id), read(context, name, id)));
+    let outcomes = change_each(context, topics, |controller, topics| {
+        topics.iter().map(|topic| controller.delete_topic(topic)).collect()
+    });
+    let results = outcomes.await.into_iter().map(|((name, id), outcome)| match outcome {
+        Ok(topic) => {
+            DeletableTopicResult::default().with_name(Some(topic_name(&topic.name))).with_topic_id(topic.id.into())
+        }
+        Err(failure) => DeletableTopicResult::default()
+            .with_name(name.cloned())
+            .with_topic_id(id)
+            .with_error_code(failure.code())
+            .with_error_message(failure.message()),
+    });
+    DeleteTopicsResponse::default().with_responses(results.collect())
+}
+
+fn read(context: &Context, name: Option<&TopicName>, id: Uuid) -> Result<TopicRef, Failure> {
+    match (context.settings().delete_topic_enable, name, id.is_nil()) {
+        (false, ..) if context.version < 3 => Err(Failure::Malformed("Topic deletion is turned off.")),
+        (false, ..) => Err(Failure::DeletionDisabled),
+        (true, Some(name), true) => Ok(TopicRef::Name(name.to_string())),
+        (true, None, false) => Ok(TopicRef::Id(id.into())),
+        (true, ..) => Err(Failure::Malformed("Give either the topic's name or its id.")),
+    }
+}

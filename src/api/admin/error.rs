@@ -1,0 +1,56 @@
+//! Why an admin request fails, as Kafka's codes.
+
+use crate::cluster::Unavailable;
+use crate::controller::Refusal;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+/// Messages may quote the request, and older versions cannot carry a string of more than 32 KiB.
+const MESSAGE_BYTES_MAX: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("Topic deletion is turned off by delete.topic.enable.")]
+    DeletionDisabled,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+impl Failure {
+    pub fn code(&self) -> i16 {
+        match self {
+            Self::Malformed(_) => ResponseError::InvalidRequest,
+            Self::DeletionDisabled => ResponseError::TopicDeletionDisabled,
+            Self::Refused(refusal) => refusal_code(refusal),
+            // The one code that says the outcome is unknown.
+            Self::Unavailable(_) => ResponseError::RequestTimedOut,
+        }
+        .code()
+    }
+
+    pub fn message(&self) -> Option<StrBytes> {
+        let mut message = self.to_string();
+        message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+        Some(message.into())
+    }
+}
+
+pub(in crate::api) fn refusal_code(refusal: &Refusal) -> ResponseError {
+    match refusal {
+        Refusal::Name(_) | Refusal::Collision(_) => ResponseError::InvalidTopicException,
+        Refusal::TopicExists(_) => ResponseError::TopicAlreadyExists,
+        Refusal::UnknownTopic => ResponseError::UnknownTopicOrPartition,
+        Refusal::UnknownTopicId(_) => ResponseError::UnknownTopicId,
+        Refusal::UnknownBroker(_) => ResponseError::BrokerNotAvailable,
+        Refusal::Internal(_) => ResponseError::InvalidRequest,
+        Refusal::PartitionCount(_) | Refusal::NoGrowth { .. } => ResponseError::InvalidPartitions,
+        Refusal::ReplicationFactor { .. } => ResponseError::InvalidReplicationFactor,
+        Refusal::Assignment(_) => ResponseError::InvalidReplicaAssignment,
+        Refusal::Config(_) => ResponseError::InvalidConfig,
+        Refusal::RequestTooLarge | Refusal::BrokerFull { .. } => ResponseError::PolicyViolation,
+    }
+}

@@ -1,0 +1,50 @@
+//! Parts that several of these requests and replies share.
+
+use super::error::Failure;
+use crate::controller::{Refusal, check_topic_name};
+use crate::metadata::{Image, Partition};
+use crate::types::BrokerId;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{self, TopicName};
+use kafka_protocol::protocol::StrBytes;
+
+// With no authorizer, a client may do everything. Bit n stands for Kafka's ACL operation n.
+/// Read, write, create, delete, alter, describe, describe configs and alter configs.
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// A set of operations, or Kafka's mark for "not asked".
+pub fn operations_if(asked: bool, operations: i32) -> i32 {
+    if asked { operations } else { i32::MIN }
+}
+
+pub fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
+
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub fn write_brokers(brokers: &[BrokerId]) -> Vec<messages::BrokerId> {
+    brokers.iter().map(|broker| broker.0.into()).collect()
+}
+
+pub fn read_brokers(brokers: &[messages::BrokerId]) -> Vec<BrokerId> {
+    brokers.iter().map(|broker| BrokerId(broker.0)).collect()
+}
+
+pub fn offline_replicas(image: &Image, partition: &Partition) -> Vec<messages::BrokerId> {
+    let is_offline = |id: &&BrokerId| image.brokers.get(*id).is_none_or(|broker| broker.fenced);
+    partition.replicas.iter().filter(is_offline).map(|broker| broker.0.into()).collect()
+}
+
+pub fn partition_code(partition: &Partition) -> i16 {
+    partition.leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0)
+}
+
+/// The code for a name that no topic has.
+pub fn missing_topic_code(name: &str) -> i16 {
+    Failure::from(check_topic_name(name).map_or_else(Refusal::Name, |()| Refusal::UnknownTopic)).code()
+}
