@@ -20,6 +20,8 @@ mod recovery;
 mod scan;
 mod spares;
 mod state;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 pub use directory::{Directory, DirectoryError};
