@@ -2,6 +2,7 @@
 
 mod admin;
 mod api_versions;
+mod configs;
 mod error;
 pub mod fetch;
 pub mod produce;
@@ -28,7 +29,7 @@ const DATA_PATH: &[Api] = &[
     api!(ApiVersionsRequest, api_versions::VERSIONS, api_versions::handle),
 ];
 
-const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS];
+const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS, configs::APIS];
 
 /// Who asks, and where.
 pub struct Context {

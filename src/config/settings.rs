@@ -78,7 +78,8 @@ impl Settings {
     /// Reads a properties file, if there is one, and `key=value` overrides, which win.
     pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<(Self, Vec<Notice>), LoadError> {
         let mut entries = file.map(properties::read).transpose()?.unwrap_or_default();
-        let mut notices = Vec::from_iter(file.filter(|_| entries.is_empty()).map(|path| Notice::EmptyFile(path.into())));
+        let mut notices =
+            Vec::from_iter(file.filter(|_| entries.is_empty()).map(|path| Notice::EmptyFile(path.into())));
         for text in overrides {
             let reason = || format!("{} should be written key=value", excerpt(text));
             let pair =

@@ -5,6 +5,7 @@ pub mod harness;
 mod api_versions;
 mod bad_input;
 mod bench;
+mod configs;
 mod independent_client;
 mod layering;
 mod recovery;
