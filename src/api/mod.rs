@@ -5,6 +5,7 @@ mod api_versions;
 mod configs;
 mod error;
 pub mod fetch;
+mod offsets;
 pub mod produce;
 
 use crate::{
@@ -29,7 +30,7 @@ const DATA_PATH: &[Api] = &[
     api!(ApiVersionsRequest, api_versions::VERSIONS, api_versions::handle),
 ];
 
-const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS, configs::APIS];
+const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS, configs::APIS, offsets::APIS];
 
 /// Who asks, and where.
 pub struct Context {
