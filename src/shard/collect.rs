@@ -23,6 +23,8 @@ pub struct Cursor {
     pub bytes_max: u32,
     /// The leader epoch that the consumer believes in.
     pub epoch: Option<LeaderEpoch>,
+    /// Its records did not fit in the last response, so it has not had its turn.
+    pub keeps_turn: bool,
 }
 
 pub struct Report {

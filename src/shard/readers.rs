@@ -105,7 +105,12 @@ impl Shard {
                     true
                 }
             };
-            reader.ready.extend(is_news.then_some(cursor.key));
+            if cursor.keeps_turn {
+                // It may be further back as well. That entry is skipped once this one is served.
+                reader.ready.push_front(cursor.key);
+            } else if is_news {
+                reader.ready.push_back(cursor.key);
+            }
         }
     }
 

@@ -66,6 +66,8 @@ pub(super) struct Slot {
     /// Its place in `order`.
     pub rank: usize,
     is_unsent: bool,
+    /// Its owner gave records that the response had no room for.
+    pub keeps_turn: bool,
 }
 
 const UNRANKED: usize = usize::MAX;
@@ -174,8 +176,8 @@ impl Cursors {
                 Ok((owner, key)) => {
                     let Partition { fetch_offset: offset, max_bytes, current_leader_epoch: epoch, .. } = slot.wanted;
                     (slot.watched, slot.is_unsent) = (Some((owner, key)), false);
-                    self.feed
-                        .watch(owner, Cursor { slot: number, key, offset, bytes_max: max_bytes.max(0) as u32, epoch });
+                    let (bytes_max, keeps_turn) = (max_bytes.max(0) as u32, std::mem::take(&mut slot.keeps_turn));
+                    self.feed.watch(owner, Cursor { slot: number, key, offset, bytes_max, epoch, keeps_turn });
                 }
                 Err(code) => {
                     slot.latest = Some(Err(code));
@@ -205,8 +207,16 @@ impl Cursors {
         for listed in request.topics.clone().filter(|listed| listed.partitions.len() > 0) {
             let topic = self.find_topic(listed.topic).unwrap_or_else(|| self.add_topic(listed.topic));
             for wanted in listed.partitions {
-                let new =
-                    Slot { topic, wanted, watched: None, latest: None, told: None, rank: UNRANKED, is_unsent: false };
+                let new = Slot {
+                    topic,
+                    wanted,
+                    watched: None,
+                    latest: None,
+                    told: None,
+                    rank: UNRANKED,
+                    is_unsent: false,
+                    keeps_turn: false,
+                };
                 let number =
                     *self.topics[topic].slots.entry(wanted.index).or_insert_with(|| self.slots.insert(new) as u32);
                 let slot = &mut self.slots[number as usize];

@@ -57,6 +57,7 @@ impl Reply {
                 taken += bytes;
             } else {
                 row.records = None;
+                cursors.slots[row.slot as usize].keeps_turn = true;
             }
             // Unless the client moves on, it gets these records again.
             cursors.resend(row.slot);
