@@ -79,6 +79,7 @@ pub fn describe_broker(settings: &Settings, cluster: &Overrides, broker: &Overri
 pub fn describe_cluster(settings: &Settings, cluster: &Overrides) -> Vec<Described> {
     let mut all = describe_broker(settings, cluster, &Overrides::new());
     all.retain(|described| cluster.contains_key(&described.name));
+    all.iter_mut().for_each(|described| described.synonyms.retain(|synonym| synonym.source == Source::Cluster));
     all
 }
 
