@@ -61,7 +61,8 @@ fn kafkas_sample_loads_with_one_notice_however_it_was_saved() {
 
 #[test]
 fn the_syntax_is_javas() {
-    let cases: &[(&[u8], &[(&str, &str)])] = &[
+    type Pairs = &'static [(&'static str, &'static str)];
+    let cases: &[(&[u8], Pairs)] = &[
         (b"a:1\nb 2\n  c = 3 \nd = = 4\ne", &[("a", "1"), ("b", "2"), ("c", "3 "), ("d", "= 4"), ("e", "")]),
         (b"# one \\\n! two\na=b#c", &[("a", "b#c")]),
         (b"a=1,\\\r\n   #2\\\\\nb=x\\ \nc=\\\n\nd=\\", &[("a", "1,#2\\"), ("b", "x "), ("c", ""), ("d", "")]),
