@@ -1,0 +1,78 @@
+//! Rebuilds a partition's groups from its committed records.
+//!
+//! A record that cannot be read fails the load, since skipping it would serve an older offset as the latest. A record
+//! of an unknown kind belongs to a feature that this release lacks: it is skipped, and kept in the log.
+
+use super::{
+    journal::Journal,
+    partition::Partition,
+    rewrite::{History, Rewrites},
+};
+use crate::{
+    batch::{self, BatchError},
+    group::{Groups, Limits, Record, RecordError},
+    metadata::OFFSETS_TOPIC,
+    runtime,
+    shard::{PartitionError, Shard},
+    types::{LeaderEpoch, Offset, PartitionKey},
+};
+use std::rc::Rc;
+
+/// All of a shard's partitions load at once.
+const READ_BYTES_MAX: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LoadError {
+    #[error(transparent)]
+    Partition(#[from] PartitionError),
+    #[error("at offset {0}: {1}")]
+    Batch(Offset, BatchError),
+    #[error("at offset {0}: {1}")]
+    Record(Offset, RecordError),
+    #[error("the log ends at offset {0}, before its high watermark")]
+    CutShort(Offset),
+}
+
+pub(super) async fn load(
+    shard: &Rc<Shard>,
+    key: PartitionKey,
+    epoch: LeaderEpoch,
+    limits: Limits,
+) -> Result<Partition, LoadError> {
+    let journal = Journal::new(shard.clone(), key, limits.record_bytes_max);
+    let mut groups = Groups::new(limits);
+    let mut history = History::default();
+    let mut next = shard.marks(key, Some(epoch))?.log_start;
+    while next < shard.marks(key, Some(epoch))?.high_watermark {
+        let from = next;
+        for bytes in shard.read(key, from, READ_BYTES_MAX).await? {
+            for (header, batch) in batch::split(&bytes) {
+                let records = batch::records(batch).map_err(|error| LoadError::Batch(header.base_offset, error))?;
+                for record in records.iter().filter(|record| record.offset >= next) {
+                    match Record::decode(record.key.unwrap_or_default(), record.value) {
+                        Ok(record) => groups.replay(record),
+                        Err(RecordError::UnknownKind(_)) => history.unknown_records += 1,
+                        Err(error) => return Err(LoadError::Record(record.offset, error)),
+                    }
+                    history.records += 1;
+                    runtime::pace().await;
+                }
+                history.bytes += header.size as u64;
+                history.oldest_ms.get_or_insert(header.max_timestamp);
+                next = next.max(header.end());
+            }
+        }
+        if next == from {
+            return Err(LoadError::CutShort(next));
+        }
+    }
+    if history.unknown_records > 0 {
+        tracing::warn!(
+            "{OFFSETS_TOPIC}-{} has {} records of kinds that this release does not know",
+            key.index,
+            history.unknown_records
+        );
+    }
+    let rewrites = Rewrites::new(&history, groups.live_record_count());
+    Ok(Partition::new(groups, journal, rewrites))
+}
