@@ -5,6 +5,7 @@ mod api_versions;
 mod configs;
 mod error;
 pub mod fetch;
+mod groups;
 mod offsets;
 pub mod produce;
 
@@ -30,7 +31,7 @@ const DATA_PATH: &[Api] = &[
     api!(ApiVersionsRequest, api_versions::VERSIONS, api_versions::handle),
 ];
 
-const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS, configs::APIS, offsets::APIS];
+const TABLE: &[&[Api]] = &[DATA_PATH, admin::APIS, configs::APIS, groups::APIS, offsets::APIS];
 
 /// Who asks, and where.
 pub struct Context {

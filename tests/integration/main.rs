@@ -7,6 +7,7 @@ mod bad_input;
 mod bench;
 mod configs;
 mod fetch;
+mod groups;
 mod independent_client;
 mod layering;
 mod offsets;
