@@ -7,6 +7,7 @@ mod front;
 use crate::{
     cluster::{Cluster, ClusterError},
     config::Settings,
+    coordinator::Coordinator,
     host,
     mailbox::{self, Address, Mailbox, Port},
     runtime::{
@@ -102,7 +103,11 @@ async fn run_and_announce(
         );
     }
 
-    join_all(mailbox.shards().map(|shard| mailbox.call(shard, async |shard: Rc<Shard>| Front::start(&shard)))).await;
+    let start = async |shard: Rc<Shard>| {
+        shard.mailbox().provide(Coordinator::start(&shard, shard.memory.groups_bytes()));
+        Front::start(&shard);
+    };
+    join_all(mailbox.shards().map(|shard| mailbox.call(shard, start))).await;
     announce(&settings, &listeners);
     let accepting = accept::start(&mailbox, &settings, listeners);
     let orderly = async {
