@@ -1,0 +1,13 @@
+//! The first byte is the version, and the rest a Fetch request's body.
+#![no_main]
+
+use penstock_fuzz::{assert_yields_all, protocol::fetch::Request};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let [version, body @ ..] = bytes
+        && let Ok(request) = Request::parse(body, i16::from(*version))
+    {
+        assert_yields_all(request.topics);
+        assert_yields_all(request.forgotten);
+    }
+});
