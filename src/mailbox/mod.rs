@@ -85,7 +85,7 @@ impl Mailbox {
         let (backlogged, services, calls) = Default::default();
         let outbound = RefCell::new(port.outbound);
         let mailbox = Rc::new(Self { address: port.address, outbound, backlogged, services, calls });
-        runtime::spawn(mailbox.clone().deliver(port.doorbell, port.inbound)).detach();
+        runtime::spawn(Delivery(mailbox.clone()).run(port.doorbell, port.inbound)).detach();
         runtime::spawn(mailbox.clone().clear_backlogs()).detach();
         mailbox
     }
@@ -153,19 +153,6 @@ impl Mailbox {
         }
     }
 
-    async fn deliver(self: Rc<Self>, doorbell: Arc<Doorbell>, mut inbound: Vec<rtrb::Consumer<Message>>) {
-        loop {
-            doorbell.rung().await;
-            for queue in &mut inbound {
-                // Only those that are there now, so that one busy sender cannot hold this thread.
-                for _ in 0..queue.slots() {
-                    queue.pop().expect("counted above")(&self);
-                }
-            }
-            runtime::pace().await;
-        }
-    }
-
     async fn clear_backlogs(self: Rc<Self>) {
         loop {
             self.backlogged.raised().await;
@@ -176,6 +163,30 @@ impl Mailbox {
                 }
             }
         }
+    }
+}
+
+/// Lasts as long as the thread. Services refer to their mailbox, so its end lets go of them to break the cycle.
+struct Delivery(Rc<Mailbox>);
+
+impl Delivery {
+    async fn run(self, doorbell: Arc<Doorbell>, mut inbound: Vec<rtrb::Consumer<Message>>) {
+        loop {
+            doorbell.rung().await;
+            for queue in &mut inbound {
+                // Only those that are there now, so that one busy sender cannot hold this thread.
+                for _ in 0..queue.slots() {
+                    queue.pop().expect("counted above")(&self.0);
+                }
+            }
+            runtime::pace().await;
+        }
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        self.0.services.take();
     }
 }
 
