@@ -82,7 +82,7 @@ impl Sim {
         self.0.network.borrow_mut().set_delay(from.ip(), to.ip(), delay);
     }
 
-    /// A hash of every poll, result and byte moved so far, with their times.
+    /// A hash of every poll and result so far, with their times and samples of the bytes moved.
     pub fn digest(&self) -> u64 {
         self.0.digest()
     }

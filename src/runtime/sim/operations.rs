@@ -240,11 +240,11 @@ fn socket_of(operation: &Operation) -> Option<i32> {
     }
 }
 
-/// A checksum of the bytes that an operation put on a disk or took from the network.
+/// A checksum of the head of a write, which holds checksums of the rest, or of the tail of what was received.
 fn moved(operation: &Operation) -> u64 {
     let checksum = |bytes| crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, bytes);
     match operation {
-        Operation::Write { bytes, .. } => checksum(bytes),
+        Operation::Write { bytes, .. } => checksum(&bytes[..bytes.len().min(256)]),
         Operation::Receive { buffer, .. } => checksum(&buffer[buffer.len().saturating_sub(256)..]),
         _ => 0,
     }

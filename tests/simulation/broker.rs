@@ -1,0 +1,95 @@
+//! The broker's process, with settings drawn anew for each start.
+
+use crate::dice::{one_in, pick};
+use penstock::{
+    config::Settings,
+    runtime::{
+        self,
+        sim::{Host, Process},
+        sync::{Sender, oneshot},
+    },
+    server,
+};
+use std::{net::SocketAddr, time::Duration};
+
+/// How the name of an extent file ends.
+pub const EXTENT: &str = ".extent";
+pub const PORT: u16 = 9092;
+const EXIT_TIME_MAX: Duration = Duration::from_secs(30);
+
+/// What stays the same across the restarts of one seed, most of the time.
+pub struct Installation {
+    pub host: Host,
+    shards: usize,
+    extent_bytes: u64,
+    offsets_partitions: u32,
+}
+
+pub struct Broker {
+    pub process: Process<Result<(), String>>,
+    stop: Option<Sender<()>>,
+}
+
+fn any_shard_count() -> usize {
+    pick(&[1, 1, 1, 2, 2, 2, 3, 3, 8])
+}
+
+fn any_extent_size() -> u64 {
+    pick(&[64, 64, 68, 128, 256, 1024]) << 10
+}
+
+impl Installation {
+    pub fn new(host: Host) -> Self {
+        Self { host, shards: any_shard_count(), extent_bytes: any_extent_size(), offsets_partitions: pick(&[1, 3]) }
+    }
+
+    pub fn start(&mut self) -> Broker {
+        if one_in(4) {
+            self.shards = any_shard_count();
+        }
+        if one_in(10) {
+            self.extent_bytes = any_extent_size();
+        }
+        let pairs = [
+            ("listeners", format!("PLAINTEXT://{}", SocketAddr::new(self.host.ip(), PORT))),
+            ("log.dirs", "/var/penstock".into()),
+            ("shards", self.shards.to_string()),
+            ("store.extent.bytes", self.extent_bytes.to_string()),
+            ("store.spare.extents", pick(&[2, 2, 4]).to_string()),
+            ("store.padding.bytes.per.second", pick(&[1 << 20, 64 << 20, 64 << 20]).to_string()),
+            ("log.retention.check.interval.ms", pick(&[50, 300, 1000]).to_string()),
+            ("offsets.topic.num.partitions", self.offsets_partitions.to_string()),
+            ("auto.create.topics.enable", "false".into()),
+        ];
+        let mut settings = Settings::from_pairs(&pairs.each_ref().map(|(key, value)| (*key, value.as_str()))).unwrap();
+        // Less than an operator may set, so that the cache evicts and the budgets run out.
+        settings.memory_bytes = self.shards * (pick(&[1, 1, 2, 32]) << 20);
+        tracing::info!("starting with {} bytes of memory and {pairs:?}", settings.memory_bytes);
+        let (stop, stopped) = oneshot();
+        let stopped = async {
+            if stopped.await.is_none() {
+                std::future::pending().await
+            }
+        };
+        let process =
+            self.host.start(async { server::run(settings, stopped).await.map_err(|error| error.to_string()) });
+        Broker { process, stop: Some(stop) }
+    }
+}
+
+impl Broker {
+    /// As `SIGTERM`.
+    pub fn ask_to_stop(&mut self) {
+        self.stop.take().expect("asked once").send(());
+    }
+
+    pub async fn stop(&mut self) -> Result<(), String> {
+        self.ask_to_stop();
+        self.exit().await
+    }
+
+    pub async fn exit(&self) -> Result<(), String> {
+        let exit = runtime::timeout(EXIT_TIME_MAX, self.process.exited()).await;
+        exit.expect("no progress: the broker should have exited").expect("it was not killed")
+    }
+}

@@ -1,0 +1,58 @@
+//! All that the clients were told, checked as it arrives. A broken invariant panics, with its name first.
+
+use crate::partition::Partition;
+use kafka_protocol::messages::TopicName;
+use penstock::types::{PartitionKey, TopicId};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How a message starts if something acknowledged or seen has gone.
+pub const LOSS: &str = "loss";
+
+#[derive(Default)]
+pub struct History {
+    /// Every life of every topic whose creation is known.
+    pub topics: BTreeMap<TopicId, Topic>,
+    producer_ids: BTreeSet<i64>,
+}
+
+pub struct Topic {
+    pub name: TopicName,
+    pub retention: Retention,
+    /// Never deleted, so its name is as good as its id.
+    pub lasting: bool,
+    /// Its deletion has been asked for.
+    pub doomed: bool,
+    /// The value of `max.message.bytes` that was last acknowledged.
+    pub message_bytes_max: i64,
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retention {
+    pub ms: Option<i64>,
+    pub bytes: Option<i64>,
+}
+
+impl History {
+    pub fn partition(&mut self, key: PartitionKey) -> &mut Partition {
+        &mut self.topics.get_mut(&key.topic).expect("a known topic").partitions[key.index as usize]
+    }
+
+    pub fn live_topics(&self) -> impl Iterator<Item = (TopicId, &Topic)> {
+        self.topics.iter().filter(|(_, topic)| !topic.doomed).map(|(id, topic)| (*id, topic))
+    }
+
+    pub fn live_partitions(&self) -> Vec<PartitionKey> {
+        self.live_topics().flat_map(|(_, topic)| topic.partitions.iter().map(|partition| partition.key)).collect()
+    }
+
+    pub fn grow(&mut self, id: TopicId, count: usize) {
+        let topic = self.topics.get_mut(&id).expect("a known topic");
+        let keys = (topic.partitions.len()..count).map(|index| PartitionKey { topic: id, index: index as i32 });
+        topic.partitions.extend(keys.map(|key| Partition::new(key, topic.retention)));
+    }
+
+    pub fn issued(&mut self, producer_id: i64) {
+        assert!(self.producer_ids.insert(producer_id), "metadata: producer id {producer_id} was issued twice");
+    }
+}

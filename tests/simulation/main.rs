@@ -1,0 +1,51 @@
+//! The whole broker on the simulated platform, under real protocol traffic and seeded faults.
+//!
+//! Each test runs seeds from 0 for some seconds. `PENSTOCK_SEEDS=0..10000` or `PENSTOCK_SEEDS=17` selects others,
+//! `PENSTOCK_LOG=1` shows the broker's log and the faults, and `--nocapture` shows what an average seed exercised.
+
+mod admin;
+mod audit;
+mod broker;
+mod commits;
+mod consumer;
+mod crashes;
+mod dice;
+mod history;
+mod partition;
+mod producer;
+mod rot;
+mod run;
+mod seeds;
+
+use penstock::runtime::sim;
+use std::time::Duration;
+
+#[test]
+fn crashes_lose_repeat_and_reorder_nothing_acknowledged() {
+    seeds::check(Duration::from_secs(15), |seed| sim::run(seed, |sim| crashes::scenario(sim, None)));
+}
+
+#[test]
+fn flipped_bits_are_reported_and_never_served_or_cut() {
+    seeds::check(Duration::from_secs(5), |seed| sim::run(seed, rot::scenario));
+}
+
+#[test]
+fn without_the_sync_of_extents_the_checker_finds_a_loss() {
+    let failure = |seed| seeds::attempt(|| sim::run(seed, |sim| crashes::scenario(sim, Some(broker::EXTENT)))).err();
+    // Most seeds fail sooner, because the broker notices the damage and refuses to start.
+    assert!((0..200).filter_map(failure).any(|message| message.starts_with(history::LOSS)));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let digest = |seed| {
+        sim::run(seed, async |sim| {
+            crashes::scenario(sim.clone(), None).await;
+            sim.digest()
+        })
+    };
+    let first = [0, 1, 2].map(digest);
+    assert_eq!(first, [0, 1, 2].map(digest));
+    assert_ne!(first[0], first[1]);
+}
