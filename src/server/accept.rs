@@ -7,31 +7,53 @@ use crate::{
     runtime::{self, OncePerSecond, Task, net, net::Listener},
     shard::Memory,
 };
-use std::{cell::RefCell, collections::BTreeMap, io, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 /// What an open connection costs when it is idle.
 const CONNECTION_BYTES: usize = 6 << 10;
 const ERROR_PAUSE: Duration = Duration::from_millis(50);
+/// The kernel takes a killed process's rings apart after the process is gone, and until then they hold its listeners.
+const BIND_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Also notes in `settings` the ports that the kernel chose.
-pub(super) fn bind(settings: &mut Settings) -> Result<Vec<Listener>, ServeError> {
+pub(super) async fn bind(settings: &mut Settings) -> Result<Vec<Listener>, ServeError> {
     let (send, receive) = (settings.send_buffer_bytes, settings.receive_buffer_bytes);
-    let bind = |host: &str, port| {
+    let bind = async |host: &str, port| {
         // A name such as localhost may have both kinds of address, and clients try IPv4 first.
         let address = net::resolve(host, port)?.into_iter().min_by_key(|address| address.is_ipv6());
-        let listener = Listener::bind(address.ok_or(io::ErrorKind::AddrNotAvailable)?)?;
+        let listener = bind_when_free(address.ok_or(io::ErrorKind::AddrNotAvailable)?).await?;
         listener.set_buffer_sizes(send, receive).map(|()| listener)
     };
     let mut listeners = Vec::new();
     for wanted in &mut settings.listeners {
         let (host, port) = (wanted.bind_host.clone(), wanted.port);
-        let listener = bind(&host, port).map_err(|source| ServeError::Listen { host, port, source })?;
+        let listener = bind(&host, port).await.map_err(|source| ServeError::Listen { host, port, source })?;
         if wanted.advertised_port == 0 {
             wanted.advertised_port = listener.address().port();
         }
         listeners.push(listener);
     }
     Ok(listeners)
+}
+
+async fn bind_when_free(address: SocketAddr) -> io::Result<Listener> {
+    let deadline = runtime::now() + BIND_PATIENCE;
+    loop {
+        match Listener::bind(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && runtime::now() < deadline => {
+                runtime::sleep(BIND_PATIENCE / 400).await;
+            }
+            result => return result,
+        }
+    }
 }
 
 /// Accepts until the tasks are dropped.

@@ -75,7 +75,7 @@ async fn run_and_announce(
         true => None,
         false => Some(Directory::open(&settings.metadata_dir, settings.node_id, Some(cluster_id)).await?),
     };
-    let listeners = accept::bind(&mut settings)?;
+    let listeners = accept::bind(&mut settings).await?;
     let settings = Arc::new(settings);
 
     let mailbox = start_threads(settings.shards)?;

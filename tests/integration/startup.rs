@@ -57,6 +57,18 @@ fn a_port_in_use_is_refused() {
 }
 
 #[test]
+fn a_killed_brokers_port_is_taken_again_at_once() {
+    let mut broker = Broker::start(&[]);
+    let address = broker.address();
+    broker.set(&format!("listeners=PLAINTEXT://{address}"));
+    for _ in 0..10 {
+        broker.client().call(12, &MetadataRequest::default());
+        broker.kill_and_restart();
+        assert_eq!(broker.address(), address);
+    }
+}
+
+#[test]
 fn bad_and_unsafe_settings_are_refused_by_name() {
     for (setting, hint) in [
         ("num.partitions=many", "num.partitions"),
