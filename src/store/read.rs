@@ -109,6 +109,10 @@ impl State {
         limit: Limit,
         out: &mut Vec<Bytes>,
     ) -> Option<Cached> {
+        // The owner hears of a new log start a turn after the index, whose first batch would then be a later one.
+        if offsets.start < index.log_start {
+            return None;
+        }
         let cache = &self.log.cache;
         let (mut taken, mut end) = (0, offsets.start);
         // False once the read is over.

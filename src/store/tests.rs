@@ -257,3 +257,16 @@ fn small_frames_are_spaced_out_only_past_the_padding_budget() {
         .await;
     });
 }
+
+#[test]
+fn a_read_below_the_log_start_never_gets_a_later_batch() {
+    on_a_host(async |_| {
+        let rig = Rig::create().await;
+        rig.commit(20).await;
+        rig.delete_all().await;
+        rig.commit(1).await;
+        let (limit, mut out) = (Limit { bytes: 1 << 20, at_least_one: true }, Vec::new());
+        rig.store.read_cached(rig.replica, Offset(0)..Offset(rig.end()), limit, &mut out);
+        assert!(out.is_empty());
+    });
+}
