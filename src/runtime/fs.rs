@@ -166,19 +166,17 @@ pub async fn create_dir_all(path: &Path) -> io::Result<()> {
             Box::pin(create_dir_all(parent)).await?;
             create().await?;
         }
-        // A run that crashed may have made it without syncing. A parent that we may not read is not of our making.
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            for ancestor in path.ancestors().skip(1) {
-                match sync_dir(ancestor).await {
-                    Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::EINVAL)) => break,
-                    other => other?,
-                }
-            }
-            return Ok(());
-        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         other => drop(other?),
     }
-    sync_dir(parent).await
+    // A run that crashed may have made any of them without syncing. One that we may not read is not of our making.
+    for ancestor in path.ancestors().skip(1) {
+        match sync_dir(ancestor).await {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::EINVAL)) => break,
+            other => other?,
+        }
+    }
+    Ok(())
 }
 
 /// The names in a directory, sorted. It blocks the thread, so it is for start-up.

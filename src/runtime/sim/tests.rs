@@ -107,6 +107,21 @@ fn a_replacement_is_atomic_wherever_the_power_goes() {
 }
 
 #[test]
+fn a_directory_is_durable_even_if_a_killed_process_made_its_parent() {
+    for seed in 0..100 {
+        run(seed, async |sim| {
+            let (host, dir) = (sim.add_host(), Path::new("/one/two"));
+            let first = host.start(fs::create_dir_all(dir));
+            host.disk().after_operations(1 + runtime::random() % 5, "").await;
+            first.kill();
+            on(&host, fs::create_dir_all(dir)).await.unwrap();
+            host.cut_power_with(&[Fate::Drop]);
+            on(&host, async { fs::list(dir) }).await.unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_kill_frees_the_lock_and_leaves_unsynced_data_readable_until_the_power_goes() {
     run(1, async |sim| {
         let host = sim.add_host();
