@@ -13,8 +13,8 @@ from pathlib import Path
 
 from . import compression, groups
 from .brokers import Broker
-from .clients import CLIENTS, CONFLUENT, JAVA, KAFKA_PYTHON, KCAT
-from .processes import ROOT, CheckError
+from .clients import CLIENTS, CONFLUENT, FRANZ, JAVA, KAFKA_PYTHON, KCAT, Client
+from .processes import ROOT, CheckError, expect, run
 from .tools import TOOLS
 
 Check = Callable[[Broker], str | None]
@@ -31,6 +31,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def new_topic(broker: Broker, client: Client) -> None:
+    topic = f"new-{client.name}"
+    client.produce(broker.address, topic, [("key", "first")])
+    expect(run(KCAT.reader(broker.address, topic, "%k:%s")) == "key:first", f"{topic} does not hold its record")
+
+
 def side_by_side(quick: bool) -> dict[str, Check]:
     """The checks that can share a running broker."""
     # franz-go is in no mixed group, because its default assignor is not among the others' defaults.
@@ -38,6 +44,8 @@ def side_by_side(quick: bool) -> dict[str, Check]:
     checks: dict[str, Check] = {}
     for stays, visits in [(client, client) for client in CLIENTS] + mixed:
         checks[f"group/{stays.name}+{visits.name}"] = partial(groups.rebalance, stays=stays, visits=visits)
+    # franz-go does not ask for topics to be created, by default.
+    checks |= {f"new-topic/{each.name}": partial(new_topic, client=each) for each in CLIENTS if each is not FRANZ}
     checks |= {f"tools/{check.__name__}": check for check in TOOLS}
     return checks | {f"codecs/{client.name}": partial(compression.every_codec, client=client) for client in CLIENTS}
 
