@@ -23,8 +23,8 @@ pub struct Cursor {
     pub bytes_max: u32,
     /// The leader epoch that the consumer believes in.
     pub epoch: Option<LeaderEpoch>,
-    /// Its records did not fit in the last response, so it has not had its turn.
-    pub keeps_turn: bool,
+    /// The lowest is served first.
+    pub rank: u64,
 }
 
 pub struct Report {
@@ -86,9 +86,13 @@ impl Shard {
         let failed = |(slot, error)| Report { slot, marks: Err(error), pieces: 0..0, bytes: 0, available_bytes: 0 };
         out.reports.extend(std::mem::take(&mut reader.failed).into_values().map(failed));
         let (mut cold, mut passed_over, mut taken) = (Vec::new(), Vec::new(), 0);
-        while let Some(key) = reader.ready.pop_front() {
+        reader.ready.sort_unstable_by_key(|(rank, _)| *rank);
+        reader.ready.dedup();
+        for (rank, key) in reader.ready.drain(..) {
             let Some(partition) = partitions.get_mut(&key) else { continue };
-            let Some(at) = partition.watcher(id).ok().filter(|at| partition.watchers[*at].is_ready) else { continue };
+            let is_current =
+                |at: &usize| partition.watchers[*at].is_ready && partition.watchers[*at].cursor.rank == rank;
+            let Some(at) = partition.watcher(id).ok().filter(is_current) else { continue };
             let cursor = partition.watchers[at].cursor;
             let in_range =
                 |marks: &Marks| marks.log_start <= cursor.offset && cursor.offset <= partition.replica.log_end();
@@ -117,7 +121,7 @@ impl Shard {
                         }
                         Some(Cached::Hit { .. }) | None => {
                             partition.watchers[at].is_ready = true;
-                            passed_over.push(key);
+                            passed_over.push((rank, key));
                         }
                     }
                 }

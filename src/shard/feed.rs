@@ -134,8 +134,8 @@ impl Feed {
         }
     }
 
-    pub fn answers(&self) -> impl ExactSizeIterator<Item = &Collected> {
-        (0..self.asked.len()).map(|number| self.answer(number))
+    pub fn answer_count(&self) -> usize {
+        self.asked.len()
     }
 
     pub fn answer(&self, number: usize) -> &Collected {

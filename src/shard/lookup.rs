@@ -16,6 +16,8 @@ pub struct FoundTime {
     pub leader_epoch: Option<LeaderEpoch>,
 }
 
+type Stored<'a> = (&'a Rc<Store>, ReplicaId);
+
 impl Shard {
     /// `current_epoch` is the leader epoch that the client believes in, if it names one.
     pub fn marks(&self, key: PartitionKey, current_epoch: Option<LeaderEpoch>) -> Result<Marks, PartitionError> {
@@ -125,7 +127,7 @@ impl Shard {
         ))
     }
 
-    fn locate(&self, key: PartitionKey) -> Result<(Marks, Option<(&Rc<Store>, ReplicaId)>), PartitionError> {
+    fn locate(&self, key: PartitionKey) -> Result<(Marks, Option<Stored<'_>>), PartitionError> {
         self.with_partition(key, |partition| {
             Ok((partition.marks(None)?, partition.stored.map(|(store, replica)| (&self.stores[store].store, replica))))
         })

@@ -4,7 +4,7 @@
 use super::{Cursor, PartitionError, Shard, feed::FeedId, partition::Partition};
 use crate::{mailbox::Address, types::PartitionKey};
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ReaderId {
@@ -16,8 +16,8 @@ pub(super) type Readers = FxHashMap<ReaderId, Reader>;
 
 #[derive(Default)]
 pub(super) struct Reader {
-    /// Partitions with news, longest waiting first.
-    pub ready: VecDeque<PartitionKey>,
+    /// Partitions with news. One whose cursor has gone or has another rank by now is skipped.
+    pub ready: Vec<(u64, PartitionKey)>,
     /// Cursors that an error has ended, with their slots.
     pub failed: BTreeMap<PartitionKey, (u32, PartitionError)>,
     /// Committed since the last collection.
@@ -48,7 +48,7 @@ impl Shard {
         for watcher in &mut partition.watchers {
             let reader = readers.get_mut(&watcher.reader).expect("a reader outlives its watchers");
             if !std::mem::replace(&mut watcher.is_ready, true) {
-                reader.ready.push_back(key);
+                reader.ready.push((watcher.cursor.rank, key));
             }
             self.count_fresh(watcher.reader, reader, bytes);
         }
@@ -96,8 +96,10 @@ impl Shard {
             let is_news = match partition.watcher(id) {
                 Ok(at) => {
                     let watcher = &mut partition.watchers[at];
-                    let same_epoch = std::mem::replace(&mut watcher.cursor, cursor).epoch == cursor.epoch;
-                    !(at_end && same_epoch) && !std::mem::replace(&mut watcher.is_ready, true)
+                    let before = std::mem::replace(&mut watcher.cursor, cursor);
+                    let is_listed = watcher.is_ready && before.rank == cursor.rank;
+                    watcher.is_ready |= !at_end || before.epoch != cursor.epoch;
+                    watcher.is_ready && !is_listed
                 }
                 Err(at) => {
                     partition.watchers.reserve_exact(usize::from(partition.watchers.is_empty()));
@@ -105,12 +107,7 @@ impl Shard {
                     true
                 }
             };
-            if cursor.keeps_turn {
-                // It may be further back as well. That entry is skipped once this one is served.
-                reader.ready.push_front(cursor.key);
-            } else if is_news {
-                reader.ready.push_back(cursor.key);
-            }
+            reader.ready.extend(is_news.then_some((cursor.rank, cursor.key)));
         }
     }
 

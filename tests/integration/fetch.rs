@@ -81,7 +81,7 @@ fn every_version_returns_the_whole_batch_around_the_offset() {
 }
 
 #[test]
-fn only_one_batch_may_exceed_the_limits() {
+fn only_the_first_batch_of_the_first_partition_with_data_may_exceed_the_limits() {
     let (_broker, mut client) = start();
     [1, 2, 3].repeat(3).into_iter().for_each(|partition| append(&mut client, partition));
     let mut fetch = |total, each| {
@@ -89,11 +89,11 @@ fn only_one_batch_may_exceed_the_limits() {
         request.topics[0].partitions.iter_mut().for_each(|partition| partition.partition_max_bytes = each);
         counts(&client.call(12, &request))
     };
-    for (total, each, batches) in [(1, 1 << 20, 1..=1), (1 << 20, 1, 1..=1), (0, 0, 1..=1), (4500, 1 << 20, 3..=4)] {
-        let counts = fetch(total, each);
-        let sum: usize = counts.iter().map(|(_, count)| count).sum();
-        assert!(counts.len() == 4 && batches.contains(&sum), "{total} in all, {each} each: {counts:?}");
+    for (total, each) in [(1, 1 << 20), (1 << 20, 1), (0, 0)] {
+        assert_eq!(fetch(total, each), [(0, 0), (1, 1), (2, 0), (3, 0)], "{total} in all, {each} each");
     }
+    let limited = fetch(4500, 1 << 20);
+    assert!(limited[1] == (1, 3) && limited[2].1 + limited[3].1 <= 1, "{limited:?}");
     assert_eq!(fetch(1 << 20, 2500), [(0, 0), (1, 2), (2, 2), (3, 2)]);
     assert_eq!(fetch(1 << 20, 1 << 20), [(0, 0), (1, 3), (2, 3), (3, 3)]);
 }
@@ -222,7 +222,7 @@ fn a_session_serves_its_partitions_in_turn_when_only_one_fits() {
         served.push(partition);
         moved = vec![(partition, 1)];
     }
-    served.sort();
+
     assert_eq!(served, [0, 1, 2, 3]);
 }
 

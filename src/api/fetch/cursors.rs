@@ -36,6 +36,7 @@ pub(super) struct Cursors {
     by_id: BTreeMap<TopicId, usize>,
     /// The slots of the last full request, in its order.
     pub order: Vec<u32>,
+    next_rank: u64,
     /// Slots whose owner has to look at them again.
     unsent: Vec<u32>,
     /// Slots that may have something to tell the client beside records.
@@ -63,14 +64,11 @@ pub(super) struct Slot {
     /// What the owner last said, and the client was last told. `None` until then.
     pub latest: Option<Result<Marks, ResponseError>>,
     pub told: Option<Marks>,
-    /// Its place in `order`.
-    pub rank: usize,
+    /// The lowest is served first. In a full request it is the place in `order`.
+    pub rank: u64,
+    is_listed: bool,
     is_unsent: bool,
-    /// Its owner gave records that the response had no room for.
-    pub keeps_turn: bool,
 }
-
-const UNRANKED: usize = usize::MAX;
 
 impl Cursors {
     pub fn new(shard: &Rc<Shard>) -> Self {
@@ -88,6 +86,7 @@ impl Cursors {
             order,
             unsent,
             changed,
+            next_rank: 0,
             hears_all: true,
             topic_bytes: 0,
             grant,
@@ -117,10 +116,11 @@ impl Cursors {
     pub fn replace(&mut self, request: &Request<'_>, version: i16) {
         self.version = version;
         self.order.clear();
-        self.slots.iter_mut().for_each(|(_, slot)| (slot.rank, slot.told) = (UNRANKED, None));
+        self.slots.iter_mut().for_each(|(_, slot)| (slot.is_listed, slot.told) = (false, None));
+        self.next_rank = 0;
         self.add(request, true);
         if self.order.len() < self.slots.len() {
-            let unlisted = self.slots.iter().filter(|(_, slot)| slot.rank == UNRANKED).map(|(slot, _)| slot as u32);
+            let unlisted = self.slots.iter().filter(|(_, slot)| !slot.is_listed).map(|(slot, _)| slot as u32);
             unlisted.collect::<Vec<_>>().into_iter().for_each(|slot| self.remove(slot));
         }
     }
@@ -144,6 +144,11 @@ impl Cursors {
         if !std::mem::replace(&mut self.slots[slot as usize].is_unsent, true) {
             self.unsent.push(slot);
         }
+    }
+
+    /// Sends a slot that has had records to the back of the line, so that no partition starves.
+    pub fn served(&mut self, slot: u32) {
+        (self.slots[slot as usize].rank, self.next_rank) = (self.next_rank, self.next_rank + 1);
     }
 
     /// Notes what the owner said of a slot. After an error it is looked up afresh with each request.
@@ -176,8 +181,8 @@ impl Cursors {
                 Ok((owner, key)) => {
                     let Partition { fetch_offset: offset, max_bytes, current_leader_epoch: epoch, .. } = slot.wanted;
                     (slot.watched, slot.is_unsent) = (Some((owner, key)), false);
-                    let (bytes_max, keeps_turn) = (max_bytes.max(0) as u32, std::mem::take(&mut slot.keeps_turn));
-                    self.feed.watch(owner, Cursor { slot: number, key, offset, bytes_max, epoch, keeps_turn });
+                    let (bytes_max, rank) = (max_bytes.max(0) as u32, slot.rank);
+                    self.feed.watch(owner, Cursor { slot: number, key, offset, bytes_max, epoch, rank });
                 }
                 Err(code) => {
                     slot.latest = Some(Err(code));
@@ -203,7 +208,7 @@ impl Cursors {
         Ok((route.owner(index).ok_or(ResponseError::UnknownTopicOrPartition)?, PartitionKey { topic: route.id, index }))
     }
 
-    fn add(&mut self, request: &Request<'_>, ranks: bool) {
+    fn add(&mut self, request: &Request<'_>, is_full: bool) {
         for listed in request.topics.clone().filter(|listed| listed.partitions.len() > 0) {
             let topic = self.find_topic(listed.topic).unwrap_or_else(|| self.add_topic(listed.topic));
             for wanted in listed.partitions {
@@ -213,18 +218,19 @@ impl Cursors {
                     watched: None,
                     latest: None,
                     told: None,
-                    rank: UNRANKED,
+                    rank: self.next_rank,
+                    is_listed: false,
                     is_unsent: false,
-                    keeps_turn: false,
                 };
                 let number =
                     *self.topics[topic].slots.entry(wanted.index).or_insert_with(|| self.slots.insert(new) as u32);
                 let slot = &mut self.slots[number as usize];
-                if ranks && slot.rank == UNRANKED {
-                    slot.rank = self.order.len();
-                    self.order.push(number);
+                let before = (std::mem::replace(&mut slot.wanted, wanted), slot.rank);
+                if !std::mem::replace(&mut slot.is_listed, true) {
+                    (slot.rank, self.next_rank) = (self.next_rank, self.next_rank + 1);
+                    self.order.extend(is_full.then_some(number));
                 }
-                if std::mem::replace(&mut slot.wanted, wanted) != wanted || slot.watched.is_none() {
+                if before != (wanted, slot.rank) || slot.watched.is_none() {
                     self.resend(number);
                 }
             }

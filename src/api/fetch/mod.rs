@@ -1,8 +1,7 @@
 //! Fetch, 4 to 18, with long polling and sessions (KIP-227).
 //!
 //! Departures: a session belongs to its connection, and ends with it; a response holds only whole batches, and at most
-//! 8 MiB beyond its first; the batch that is exempt from the limits may be of any partition that has data, not only the
-//! first; a fetch that claims to be a replica's is refused.
+//! 8 MiB beyond its first;  a fetch that claims to be a replica's is refused.
 
 mod cursors;
 mod reply;

@@ -13,7 +13,6 @@ const REFERENCE_BYTES_MIN: usize = 2048;
 #[derive(Default)]
 pub(super) struct Reply {
     rows: Vec<Row>,
-    turn: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +32,7 @@ impl Reply {
     /// Takes in the feed's answers, and chooses the records to send.
     pub fn admit(&mut self, fetch: &Fetch, cursors: &mut Cursors) -> Found {
         let mut found = Found { available_bytes: 0, is_urgent: false };
-        let answers = cursors.feed.answers().len();
-        // The first batch is exempt from the limits, so the owners take turns at being first.
-        self.turn = self.turn.wrapping_add(1);
-        for answer in (0..answers).map(|number| (number + self.turn % answers) % answers) {
+        for answer in 0..cursors.feed.answer_count() {
             found.is_urgent |= cursors.feed.answer(answer).has_more;
             for number in 0..cursors.feed.answer(answer).reports.len() {
                 let report = &cursors.feed.answer(answer).reports[number];
@@ -46,9 +42,7 @@ impl Reply {
                 cursors.hear(slot, marks);
             }
         }
-        if fetch.is_full {
-            self.rows.sort_unstable_by_key(|row| cursors.slots[row.slot as usize].rank);
-        }
+        self.rows.sort_unstable_by_key(|row| cursors.slots[row.slot as usize].rank);
         let mut taken = 0;
         for row in &mut self.rows {
             let bytes = row.bytes(cursors);
@@ -57,7 +51,6 @@ impl Reply {
                 taken += bytes;
             } else {
                 row.records = None;
-                cursors.slots[row.slot as usize].keeps_turn = true;
             }
             // Unless the client moves on, it gets these records again.
             cursors.resend(row.slot);
@@ -102,6 +95,9 @@ impl Reply {
         for row in &self.rows {
             let slot = &mut cursors.slots[row.slot as usize];
             slot.told = slot.latest.and_then(Result::ok);
+            if row.records.is_some() {
+                cursors.served(row.slot);
+            }
         }
     }
 
@@ -114,7 +110,7 @@ impl Reply {
             self.rows.extend(cursors.order.iter().map(bare));
             for at in 0..with_records {
                 let row = self.rows[at];
-                self.rows[with_records + slots[row.slot as usize].rank] = row;
+                self.rows[with_records + slots[row.slot as usize].rank as usize] = row;
             }
             self.rows.drain(..with_records);
         } else {
@@ -127,7 +123,10 @@ impl Reply {
             };
             self.rows.retain(|row| row.records.is_some());
             self.rows.extend(cursors.changed.iter().filter(is_news).map(bare));
-            self.rows.sort_unstable_by_key(|row| (slots[row.slot as usize].topic, row.slot, row.records.is_none()));
+            self.rows.sort_unstable_by_key(|row| {
+                let slot = &slots[row.slot as usize];
+                (slot.topic, slot.rank, row.records.is_none())
+            });
             self.rows.dedup_by_key(|row| row.slot);
         }
         cursors.changed.clear();
