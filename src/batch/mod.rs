@@ -21,6 +21,7 @@ pub use builder::Builder;
 pub use error::BatchError;
 pub use header::{Codec, Flags, HEADER_BYTES, Header, Producer, crc32c, split, verify};
 pub use record::{Headers, Record, Records, records};
+pub use scan::limit_decoder_memory;
 pub use time::{Found, Seek, find_time};
 pub use validate::{Rules, validate};
 

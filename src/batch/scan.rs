@@ -23,6 +23,11 @@ thread_local! {
     static PAUSED: Budget = Budget::new(PAUSED_MAX);
 }
 
+/// Keeps this thread's decoders within about `bytes`. A batch that would need more is refused.
+pub fn limit_decoder_memory(bytes: usize) {
+    super::decode::limit_held_bytes(bytes / (PAUSED_MAX + 1));
+}
+
 /// Does the first slice of work at the call. `body` is what follows the batch's header.
 #[inline]
 pub(super) fn scan<V: Visitor>(codec: Codec, body: &[u8], visitor: V) -> impl Future<Output = Result<V, BatchError>> {
@@ -68,12 +73,11 @@ async fn resume<'a, V: Visitor>(
 struct Scan<'a, V> {
     decoder: Decoder<'a>,
     walk: Walk<V>,
-    decompressed_bytes: usize,
 }
 
 impl<'a, V: Visitor> Scan<'a, V> {
     fn new(codec: Codec, body: &'a [u8], visitor: V) -> Result<Self, BatchError> {
-        Ok(Self { decoder: Decoder::new(codec, body)?, walk: Walk::new(visitor), decompressed_bytes: 0 })
+        Ok(Self { decoder: Decoder::new(codec, body)?, walk: Walk::new(visitor) })
     }
 
     /// Works through about [`SLICE_BYTES`], and returns the visitor if that was the end.
@@ -86,11 +90,10 @@ impl<'a, V: Visitor> Scan<'a, V> {
             let unread = self.decoder.unread_bytes();
             let piece = self.decoder.next_piece()?;
             let produced = piece.len();
-            self.decompressed_bytes += produced;
-            if self.decompressed_bytes > DECOMPRESSED_BYTES_MAX {
+            self.walk.feed(piece)?;
+            if self.decoder.produced_bytes() > DECOMPRESSED_BYTES_MAX {
                 return Err(BatchError::DecompressedTooLarge);
             }
-            self.walk.feed(piece)?;
             cost += produced.max(unread - self.decoder.unread_bytes()).max(PIECE_COST_MIN);
         }
         self.walk.finish().map(Some)

@@ -1,4 +1,4 @@
-//! How a shard divides its part of `memory.bytes`. The rest, a sixteenth, is for metadata and the indexes.
+//! How a shard divides its part of `memory.bytes`. The shares, in sixty-fourths, add up to all of it.
 
 use crate::{config::Settings, runtime::sync::Budget};
 
@@ -33,25 +33,30 @@ impl Memory {
         }
     }
 
+    /// The partitions and their indexes come out of this too.
     pub fn cache_bytes(&self) -> usize {
         self.total / 64 * 24
     }
 
     pub fn cold_bytes(&self) -> usize {
-        self.total / 64 * 4
+        self.total / 64 * 3
+    }
+
+    pub fn decoder_bytes(&self) -> usize {
+        self.total / 64 * 6
     }
 
     /// The overdraft.
     pub fn request_bytes_max(&self) -> usize {
-        (self.total / 64 * 8).clamp(2 << 20, 512 << 20)
+        (self.total / 64 * 7).clamp(2 << 20, 512 << 20)
     }
 
     pub fn producers_bytes(&self) -> usize {
-        self.total / 64 * 4
+        self.total / 64 * 3
     }
 
     pub fn groups_bytes(&self) -> usize {
-        self.total / 64 * 2
+        self.total / 64 * 3
     }
 
     pub fn connections_bytes(&self) -> usize {

@@ -46,6 +46,9 @@ use std::{
     sync::Arc,
 };
 
+/// What a partition costs here and in the metadata.
+const PARTITION_BYTES: usize = 512;
+
 pub struct Shard {
     mailbox: Rc<Mailbox>,
     settings: Arc<Settings>,
@@ -139,5 +142,7 @@ impl Shard {
         // An allocation for each shard, so that no two count references on one cache line.
         *self.view.borrow_mut() = Arc::new(view);
         self.view_changed.notify_all();
+        let partition_bytes = self.partitions.borrow().len() * PARTITION_BYTES;
+        self.stores.iter().for_each(|owned| owned.store.lend_memory(partition_bytes / self.stores.len()));
     }
 }

@@ -29,6 +29,7 @@ impl Shard {
         plan: StorePlan,
     ) -> Result<(Rc<Self>, Vec<PartitionKey>), StoreError> {
         let memory = Memory::new(&settings);
+        crate::batch::limit_decoder_memory(memory.decoder_bytes());
         let options = Options {
             extent_bytes: settings.extent_bytes.try_into().expect("checked with the settings"),
             spare_extents: settings.spare_extents,

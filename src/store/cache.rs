@@ -10,6 +10,8 @@ use std::collections::VecDeque;
 const CHUNK_BYTES_MAX: usize = 4 << 20;
 
 pub(super) struct Cache {
+    total_bytes: usize,
+    /// What is left of the total for chunks.
     bytes_max: usize,
     chunk_bytes: usize,
     /// Of all chunks: full, pinned and in use.
@@ -34,7 +36,12 @@ impl Cache {
     pub fn new(bytes_max: usize) -> Self {
         let chunk_bytes = (bytes_max / 16).clamp(4 * BLOCK, CHUNK_BYTES_MAX).next_power_of_two();
         let (frames, full, pinned) = Default::default();
-        Self { bytes_max, chunk_bytes, bytes: 0, frames, full, pinned, current: (0, 0) }
+        Self { total_bytes: bytes_max, bytes_max, chunk_bytes, bytes: 0, frames, full, pinned, current: (0, 0) }
+    }
+
+    /// Leaves this much of the total to others. The chunks give way as the next ones are needed.
+    pub fn set_aside(&mut self, bytes: usize) {
+        self.bytes_max = self.total_bytes.saturating_sub(bytes);
     }
 
     pub fn insert(&mut self, at: Position, frame: Bytes) {

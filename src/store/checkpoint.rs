@@ -95,14 +95,14 @@ impl Store {
             self.checkpoint_wanted.raised().await;
             let (written_bytes, frees) = {
                 let state = self.state.borrow();
-                (state.log.written_bytes, !(state.dead.is_empty() && freed.is_empty()))
+                (state.log.written_bytes, state.leases.has_dead() || !freed.is_empty())
             };
             if written_bytes < due_at && !(frees && runtime::now() >= rested_at) {
                 continue;
             }
             let began = runtime::now();
             // These lie before the current extent, and no record made from now on can name them.
-            freed.extend(self.state.borrow().dead.take());
+            freed.extend(self.state.borrow().leases.take_dead());
             let bytes = match self.write_checkpoint(&state_of).await {
                 Err(error) if error.is_out_of_space() || error.is_out_of_descriptors() => {
                     tracing::warn!("{error}; trying again");

@@ -10,7 +10,7 @@ use crate::runtime::{
     fs::{self, Caching, File},
 };
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::VecDeque,
     ops::Deref,
     path::{Path, PathBuf},
@@ -23,29 +23,53 @@ const LOCK_PAUSE: Duration = Duration::from_millis(10);
 const LOCK_TRIES: usize = 3000;
 
 /// Held by every run in an extent, by reads of it, and by the log while it writes there.
-#[derive(Clone)]
 pub(super) struct Lease(Rc<Leased>);
 
 struct Leased {
     extent: Extent,
-    dead: Dead,
+    leases: Leases,
 }
 
-/// The extents whose last lease has ended. The durable checkpoint may still need them.
+/// All the leases of a store.
 #[derive(Clone, Default)]
-pub(super) struct Dead(Rc<RefCell<Vec<Extent>>>);
+pub(super) struct Leases(Rc<Ledger>);
 
-impl Dead {
+#[derive(Default)]
+struct Ledger {
+    count: Cell<usize>,
+    /// The extents whose last lease has ended. The durable checkpoint may still need them.
+    dead: RefCell<Vec<Extent>>,
+}
+
+impl Leases {
     pub fn lease(&self, extent: Extent) -> Lease {
-        Lease(Rc::new(Leased { extent, dead: self.clone() }))
+        self.0.count.update(|count| count + 1);
+        Lease(Rc::new(Leased { extent, leases: self.clone() }))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+    pub fn count(&self) -> usize {
+        self.0.count.get()
     }
 
-    pub fn take(&self) -> Vec<Extent> {
-        self.0.take()
+    pub fn has_dead(&self) -> bool {
+        !self.0.dead.borrow().is_empty()
+    }
+
+    pub fn take_dead(&self) -> Vec<Extent> {
+        self.0.dead.take()
+    }
+}
+
+impl Clone for Lease {
+    fn clone(&self) -> Self {
+        self.0.leases.0.count.update(|count| count + 1);
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.leases.0.count.update(|count| count - 1);
     }
 }
 
@@ -59,7 +83,7 @@ impl Deref for Lease {
 
 impl Drop for Leased {
     fn drop(&mut self) {
-        self.dead.0.borrow_mut().push(self.extent);
+        self.leases.0.dead.borrow_mut().push(self.extent);
     }
 }
 

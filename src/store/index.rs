@@ -46,7 +46,7 @@ impl ReplicaIndex {
         last.or(self.runs.back().map(|run| run.summary.end)).unwrap_or_default().max(self.log_start)
     }
 
-    pub fn bytes(&self) -> u64 {
+    fn bytes(&self) -> u64 {
         self.pieces().filter(|piece| piece.end > self.log_start).map(|piece| piece.bytes).sum()
     }
 

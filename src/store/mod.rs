@@ -50,7 +50,7 @@ use std::{
 pub struct Options {
     pub extent_bytes: u32,
     pub spare_extents: usize,
-    /// For the chunks that were written last.
+    /// For the index, and with what is left, for the chunks that were written last.
     pub cache_bytes: usize,
     /// For reads from the disk, and what they read ahead.
     pub cold_bytes: usize,
@@ -73,6 +73,7 @@ pub struct Store {
     window_loaded: Notify,
     /// The disk had no room for the last spare extent.
     out_of_space: Cell<bool>,
+    warnings: runtime::OncePerSecond,
 }
 
 impl Store {
@@ -89,6 +90,7 @@ impl Store {
             progress: Notify::default(),
             window_loaded: Notify::default(),
             out_of_space: Cell::new(false),
+            warnings: Default::default(),
         })
     }
 
@@ -151,9 +153,21 @@ impl Store {
         self.progress.until(|| self.durable() >= end).await
     }
 
-    /// Whether new data must be refused, to keep the last spare extent for deletions.
+    /// Whether new data must be refused: the last spare extent is kept for deletions, and the index may not outgrow
+    /// the memory that it takes from the cache.
+    #[inline]
     pub fn is_full(&self) -> bool {
-        self.out_of_space.get() && self.state.borrow().spares.count() <= 1
+        let state = self.state.borrow();
+        if state.index_bytes() + state.lent_bytes > self.options.cache_bytes {
+            if self.warnings.allows() {
+                tracing::error!(
+                    "The index of {} fills its memory, so writes are refused; raise memory.bytes or delete records",
+                    self.files.dir.display()
+                );
+            }
+            return true;
+        }
+        self.out_of_space.get() && state.spares.count() <= 1
     }
 
     pub fn log_start(&self, replica: ReplicaId) -> Offset {
@@ -164,8 +178,11 @@ impl Store {
         self.state.borrow().replicas[&replica].end()
     }
 
-    pub fn stored_bytes(&self, replica: ReplicaId) -> u64 {
-        self.state.borrow().replicas[&replica].bytes()
+    /// Gives the owner this much of the cache's memory, in place of what it had.
+    pub fn lend_memory(&self, bytes: usize) {
+        let state = &mut *self.state.borrow_mut();
+        state.lent_bytes = bytes;
+        state.log.cache.set_aside(state.index_bytes() + bytes);
     }
 
     /// The first offset that `retention` keeps.

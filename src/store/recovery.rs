@@ -11,7 +11,7 @@ use super::{
     checkpoint::{self, Record},
     envelope::EnvelopeError,
     error::IoContext,
-    extents::{Dead, Files, Lease},
+    extents::{Files, Lease, Leases},
     format::{Cursor, Entry, EntryNumber, Extent, ExtentId, FileNumber, Located, ReplicaId},
     index::{ReplicaIndex, Run},
     log::Log,
@@ -102,10 +102,10 @@ impl Store {
             }
         }
         let next_file = FileNumber(present.last().map_or(0, |last| last.0 + 1));
-        let Replay { salt, extent_start, cursor, replicas, next_replica, current, dead, .. } = replay;
+        let Replay { salt, extent_start, cursor, replicas, next_replica, current, leases, .. } = replay;
         let log = Log::resume(salt, extent_start, cursor, options.cache_bytes);
         let spares = Spares::new(options.extent_bytes, free, next_file);
-        Ok(Self::new(options, files, State::new(log, replicas, next_replica, (current, dead), spares)))
+        Ok(Self::new(options, files, State::new(log, replicas, next_replica, (current, leases), spares)))
     }
 }
 
@@ -116,7 +116,7 @@ struct Replay<F> {
     cursor: Cursor,
     extent_start: Cursor,
     current: Lease,
-    dead: Dead,
+    leases: Leases,
     replicas: FxHashMap<ReplicaId, ReplicaIndex>,
     next_replica: ReplicaId,
     /// The entries that each replica's state in the checkpoint reflects, and the furthest of them.
@@ -137,33 +137,33 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
         let Record::Start { salt, replay_from: cursor } = next().map_err(unreadable)? else {
             return Err(unreadable(EnvelopeError::Damaged));
         };
-        let dead = Dead::default();
-        let (mut replicas, mut as_of, mut leases) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+        let leases = Leases::default();
+        let (mut replicas, mut as_of, mut leased) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
         let mut files_in_use = BTreeSet::from([cursor.extent.file]);
         loop {
             match next().map_err(unreadable)? {
                 Record::Generation { files } if files.len() == 1 => {
                     files_in_use.insert(files[0].file);
-                    leases.insert(files[0].id, dead.lease(files[0]));
+                    leased.insert(files[0].id, leases.lease(files[0]));
                 }
                 Record::Replica { id, key, log_start, runs, state, as_of: reflects } => {
                     let runs = runs
                         .into_iter()
-                        .map(|summary| Some(Run { summary, lease: leases.get(&summary.extent)?.clone() }));
+                        .map(|summary| Some(Run { summary, lease: leased.get(&summary.extent)?.clone() }));
                     let runs = runs.collect::<Option<_>>().ok_or_else(|| unreadable(EnvelopeError::Damaged))?;
                     replicas.insert(id, ReplicaIndex { log_start, runs, ..ReplicaIndex::new(key) });
                     as_of.insert(id, reflects);
                     owner(Recovered::Replica { id, key, state: Some(&state) });
                 }
                 Record::End { next_replica, reflected } => {
-                    let (current, unvouched) = (dead.lease(cursor.extent), VecDeque::new());
+                    let (current, unvouched) = (leases.lease(cursor.extent), VecDeque::new());
                     return Ok(Self {
                         owner,
                         salt,
                         cursor,
                         extent_start: cursor,
                         current,
-                        dead,
+                        leases,
                         replicas,
                         next_replica,
                         as_of,
@@ -269,7 +269,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
         }
         self.cursor = frame.next();
         if self.cursor.extent != frame.at.extent {
-            (self.extent_start, self.current) = (self.cursor, self.dead.lease(self.cursor.extent));
+            (self.extent_start, self.current) = (self.cursor, self.leases.lease(self.cursor.extent));
             self.files_in_use.insert(self.cursor.extent.file);
         }
         Ok(())

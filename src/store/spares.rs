@@ -89,7 +89,7 @@ impl Store {
                 next_tick = runtime::now() + TICK;
                 self.mark();
                 self.remove_surplus().await?;
-                if !self.state.borrow().dead.is_empty() {
+                if self.state.borrow().leases.has_dead() {
                     self.checkpoint_wanted.raise();
                 }
             }

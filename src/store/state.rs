@@ -1,10 +1,10 @@
 //! The store's memory: the log's end, each replica's index, and the extents. Does no I/O.
 
 use super::{
-    extents::{Dead, Lease},
+    extents::{Lease, Leases},
     format::{self, Described, ENTRY_BYTES, Entry, EntryNumber, Extent, ExtentId, LIST_BYTES, LOCATED_BYTES},
     format::{Located, Payload, ReplicaId},
-    index::{RUN_BATCHES_MAX, ReplicaIndex},
+    index::{RUN_BATCHES_MAX, ReplicaIndex, Run},
     log::Log,
     spares::Spares,
 };
@@ -24,8 +24,10 @@ pub(super) struct State {
     pub next_replica: ReplicaId,
     /// The extent that the log is writing.
     pub current: Lease,
-    pub dead: Dead,
+    pub leases: Leases,
     pub spares: Spares,
+    /// Of the cache, for the owner.
+    pub lent_bytes: usize,
     /// The replicas that have had batches in the current extent.
     awaiting_seal: Vec<ReplicaId>,
     /// What listing their unlisted batches would take, at most.
@@ -40,7 +42,7 @@ impl State {
         log: Log,
         mut replicas: FxHashMap<ReplicaId, ReplicaIndex>,
         next_replica: ReplicaId,
-        (current, dead): (Lease, Dead),
+        (current, leases): (Lease, Leases),
         spares: Spares,
     ) -> Self {
         let (mut awaiting_seal, mut unlisted_bytes) = (Vec::new(), 0);
@@ -50,7 +52,19 @@ impl State {
             unlisted_bytes += RUN_OVERHEAD_BYTES + index.unlisted.len() * LOCATED_BYTES;
         }
         let (moves, list) = Default::default();
-        Self { log, replicas, next_replica, current, dead, spares, awaiting_seal, unlisted_bytes, moves, list }
+        Self {
+            log,
+            replicas,
+            next_replica,
+            current,
+            leases,
+            spares,
+            lent_bytes: 0,
+            awaiting_seal,
+            unlisted_bytes,
+            moves,
+            list,
+        }
     }
 
     pub fn create(&mut self, key: PartitionKey) -> ReplicaId {
@@ -126,7 +140,13 @@ impl State {
         let (file, bytes) = self.spares.take();
         let next = Extent { id: ExtentId(self.current.id.0 + 1), file, bytes };
         self.log.seal(next);
-        self.current = self.dead.lease(next);
+        self.current = self.leases.lease(next);
+        self.log.cache.set_aside(self.index_bytes() + self.lent_bytes);
+    }
+
+    /// The memory that the summaries take, each with its lease.
+    pub fn index_bytes(&self) -> usize {
+        self.leases.count() * size_of::<Run>() * 3 / 2
     }
 
     fn write_run(&mut self, replica: ReplicaId, written_ms: i64) {

@@ -241,6 +241,24 @@ fn a_full_disk_is_reported_while_deleting_still_works_and_passes_with_the_space(
 }
 
 #[test]
+fn an_index_that_fills_its_memory_stops_writes_until_records_go() {
+    on_a_host(async |host| {
+        live(&host, async {
+            let rig = Rig::create().await;
+            rig.store.lend_memory(OPTIONS.cache_bytes - 500);
+            while !rig.store.is_full() {
+                assert!(rig.end() < 100);
+                rig.commit(1).await;
+            }
+            assert!(rig.end() > 24, "it stopped before the index had grown");
+            rig.delete_all().await;
+            assert!(!rig.store.is_full());
+        })
+        .await;
+    });
+}
+
+#[test]
 fn small_frames_are_spaced_out_only_past_the_padding_budget() {
     on_a_host(async |host| {
         live(&host, async {

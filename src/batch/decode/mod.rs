@@ -11,19 +11,31 @@ mod zstd;
 pub(super) use snappy::XERIAL_MAGIC;
 
 use super::{BatchError, Codec};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 pub(super) const SLICE_BYTES: usize = 64 << 10;
 
 /// The window of zstd's highest level, and the most that its decoders accept by default.
 const WINDOW_BYTES_MAX: usize = 128 << 20;
 
+/// LZ4's largest block, and more than the window of zstd's default level.
+const HELD_BYTES_MIN: usize = 4 << 20;
+
 /// A buffer or context that grew beyond this is freed after use.
 const KEPT_BYTES_MAX: usize = 10 << 20;
+
+/// What a zstd context needs beside its window.
+const CONTEXT_BYTES: usize = 1 << 20;
 
 thread_local! {
     /// Never holds more than were once in use together, which `scan` bounds.
     static IDLE: RefCell<Vec<Workspace>> = const { RefCell::new(Vec::new()) };
+    static HELD_BYTES_MAX: Cell<usize> = const { Cell::new(WINDOW_BYTES_MAX) };
+}
+
+/// Refuses, on this thread, the streams that need more than `bytes` of their output in memory at once.
+pub(super) fn limit_held_bytes(bytes: usize) {
+    HELD_BYTES_MAX.set(bytes.clamp(HELD_BYTES_MIN, WINDOW_BYTES_MAX));
 }
 
 /// What outlives a stream.
@@ -53,6 +65,7 @@ pub(super) struct Decoder<'a> {
     input: &'a [u8],
     stream: Stream,
     workspace: Workspace,
+    produced_bytes: usize,
 }
 
 enum Stream {
@@ -72,7 +85,17 @@ impl<'a> Decoder<'a> {
             Codec::Lz4 => Stream::Lz4(lz4::Stream::open(&mut input).ok_or(BatchError::Compression(codec))?),
             Codec::Zstd => Stream::Zstd(zstd::Stream::default()),
         };
-        Ok(Self { codec, input, stream, workspace: IDLE.with_borrow_mut(Vec::pop).unwrap_or_default() })
+        Ok(Self {
+            codec,
+            input,
+            stream,
+            workspace: IDLE.with_borrow_mut(Vec::pop).unwrap_or_default(),
+            produced_bytes: 0,
+        })
+    }
+
+    pub fn produced_bytes(&self) -> usize {
+        self.produced_bytes
     }
 
     pub fn unread_bytes(&self) -> usize {
@@ -91,6 +114,17 @@ impl<'a> Decoder<'a> {
 
     /// The next bytes of output, possibly none. Every call consumes input, yields output or fails.
     pub fn next_piece(&mut self) -> Result<&[u8], BatchError> {
+        let held_bytes = match &self.stream {
+            Stream::Snappy(stream) => stream.next_size(self.input).unwrap_or(0),
+            // A window's pages are touched only as far as the output has come.
+            Stream::Zstd(_) => {
+                self.workspace.zstd.as_ref().map_or(0, |context| context.sizeof().min(self.produced_bytes))
+            }
+            _ => 0,
+        };
+        if held_bytes > HELD_BYTES_MAX.get() + CONTEXT_BYTES {
+            return Err(BatchError::DecompressedTooLarge);
+        }
         let (input, Workspace { scratch, gzip, zstd }) = (&mut self.input, &mut self.workspace);
         let piece = match &mut self.stream {
             Stream::Plain => Some(std::mem::take(input)),
@@ -101,6 +135,7 @@ impl<'a> Decoder<'a> {
             Stream::Lz4(stream) => stream.next(input, scratch),
             Stream::Zstd(stream) => stream.next(input, zstd.get_or_insert_with(zstd::context), scratch),
         };
+        self.produced_bytes += piece.map_or(0, <[u8]>::len);
         piece.ok_or(BatchError::Compression(self.codec))
     }
 }

@@ -19,11 +19,21 @@ impl Stream {
         Self { framed: skip_xerial_header(input) }
     }
 
-    pub fn next<'s>(&self, input: &mut &[u8], scratch: &'s mut Scratch) -> Option<&'s [u8]> {
+    /// The size of the next piece.
+    pub fn next_size(&self, mut input: &[u8]) -> Option<usize> {
+        Some(self.block(&mut input)?.1)
+    }
+
+    /// The next block, and the size that it claims, if it could have that size.
+    fn block<'a>(&self, input: &mut &'a [u8]) -> Option<(&'a [u8], usize)> {
         let size = if self.framed { u32::from_be_bytes(take(input)?) as usize } else { input.len() };
         let block = input.split_off(..size)?;
         let claimed = snap::raw::decompress_len(block).ok()?;
-        ensure(claimed <= WINDOW_BYTES_MAX.min(block.len() * EXPANSION_MAX))?;
+        ensure(claimed <= WINDOW_BYTES_MAX.min(block.len() * EXPANSION_MAX)).map(|()| (block, claimed))
+    }
+
+    pub fn next<'s>(&self, input: &mut &[u8], scratch: &'s mut Scratch) -> Option<&'s [u8]> {
+        let (block, claimed) = self.block(input)?;
         let out = scratch.room(claimed);
         snap::raw::Decoder::new().decompress(block, out).ok()?;
         Some(out)

@@ -86,6 +86,28 @@ fn limits_of_the_topic_and_the_version_apply() {
 }
 
 #[test]
+fn a_stream_that_needs_more_than_the_decoders_memory_is_refused() {
+    run(async {
+        limit_decoder_memory(12 << 20);
+        for (value_bytes, expected) in [(3 << 20, None), (9 << 20, Some(BatchError::DecompressedTooLarge))] {
+            let mut builder = Builder::new(Codec::None);
+            builder.push(NOW, None, Some(&vec![7; value_bytes]));
+            let plain = builder.finish();
+            let (front, records) = plain.bytes().split_at(HEADER_BYTES);
+            let mut wide = zstd::Encoder::new(Vec::new(), 1).unwrap();
+            wide.window_log(27).unwrap();
+            std::io::Write::write_all(&mut wide, records).unwrap();
+            let raw = snap::raw::Encoder::new().compress_vec(records).unwrap();
+            for (codec, body) in [(Codec::Zstd, wide.finish().unwrap()), (Codec::Snappy, raw)] {
+                let mut bytes = [front, &body].concat();
+                Header { codec, size: bytes.len(), ..*plain.header() }.seal(&mut bytes);
+                assert_eq!(check(&bytes, rules()).await.err(), expected, "{codec:?}, {value_bytes} bytes");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_compacted_topic_names_the_record_without_a_key() {
     run(async {
         for codec in Codec::ALL {
