@@ -163,6 +163,8 @@ async fn crash(run: &Run, broker: &Broker) {
 
 /// A failed write or sync of an extent must end the broker. Other errors it may live through.
 async fn fail_disk(run: &Run, broker: &Broker) {
+    // Or the error might go to a write of the process before.
+    run.host.drained().await;
     let disk = run.host.disk();
     let (errors, target) = (disk.counts().errors, pick(&TARGETS));
     let access = pick(&[Some(Access::Write), Some(Access::Sync), Some(Access::Sync), Some(Access::Read), None]);

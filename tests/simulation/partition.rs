@@ -129,17 +129,19 @@ impl Partition {
     }
 
     pub fn told_gone_before(&mut self, start: i64, clock_ms: i64) {
-        if start > self.log_start.known().max(self.deletable_before) {
+        let allowed = self.log_start.known().max(self.deletable_before);
+        if start > allowed {
             let (key, retention) = (self.key, self.retention);
-            let is_gone = |number: &usize| self.sent[*number].offset.is_some() && self.end_of(*number) <= start;
-            let kept = (0..self.sent.len()).filter(|number| !is_gone(number));
-            let kept_bytes: i64 = kept.map(|number| self.sent[number].header.size as i64).sum();
-            let too_large = retention.bytes.is_some_and(|bytes| kept_bytes >= bytes);
-            let mut removed = self.by_offset.range(self.log_start.known().max(self.deletable_before)..start);
-            let too_old = retention
-                .ms
-                .is_some_and(|ms| removed.all(|(_, &number)| self.sent[number].header.max_timestamp + ms <= clock_ms));
-            assert!(too_large || too_old, "{LOSS}: {key} has dropped what is before {start}, under {retention:?}");
+            let may_go = |(&offset, &number): (&i64, &usize)| {
+                let later = self.sent.iter().filter(|sent| sent.offset.is_none_or(|theirs| theirs > offset));
+                retention.ms.is_some_and(|ms| self.sent[number].header.max_timestamp + ms <= clock_ms)
+                    || retention
+                        .bytes
+                        .is_some_and(|bytes| later.map(|sent| sent.header.size as i64).sum::<i64>() >= bytes)
+            };
+            let entitled =
+                retention.ms.or(retention.bytes).is_some() && self.by_offset.range(allowed..start).all(may_go);
+            assert!(entitled, "{LOSS}: {key} has dropped what is before {start}, under {retention:?}");
         }
         self.log_start.raise(start);
     }

@@ -9,7 +9,7 @@ use crate::{
     seeds::Tally,
 };
 use penstock::runtime::{self, BLOCK, sim::Sim};
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 /// Damage to the very last flush looks like a torn write. After this much quiet the store has marked it as synced.
 const QUIET: Duration = Duration::from_secs(3);
@@ -29,7 +29,8 @@ pub async fn scenario(sim: Sim) -> Tally {
         runtime::sleep(QUIET * 2).await;
         run.host.cut_power();
     }
-    (0..magnitude(3)).for_each(|_| flip_a_bit(&run));
+    let mut damaged = Vec::new();
+    (0..magnitude(3)).for_each(|_| flip_a_bit(&run, &mut damaged));
 
     // The second start shows that the first did not tidy the evidence away.
     for _ in 0..2 {
@@ -52,11 +53,14 @@ pub async fn scenario(sim: Sim) -> Tally {
     run.take_tally()
 }
 
-/// Mostly in an extent, and often near the start of a block, where the headers are.
-fn flip_a_bit(run: &Run) {
+/// Mostly in an extent, and often near the start of a block, where the headers are. A directory is `damaged` only once:
+/// damage to both the last mark and the frame before it cannot be told from a torn write.
+fn flip_a_bit(run: &Run, damaged: &mut Vec<PathBuf>) {
     let (disk, ending) = (run.host.disk(), pick(&["", EXTENT, EXTENT, EXTENT]));
     let mut blocks = Vec::new();
-    for path in disk.files().into_iter().filter(|path| path.to_string_lossy().ends_with(ending)) {
+    let may_rot =
+        |path: &PathBuf| path.to_string_lossy().ends_with(ending) && !damaged.contains(&path.with_file_name(""));
+    for path in disk.files().into_iter().filter(may_rot) {
         let bytes = disk.durable_bytes(&path).unwrap();
         let written = bytes.chunks(BLOCK).enumerate().filter(|(_, block)| **block != [0; BLOCK][..block.len()]);
         blocks.extend(written.map(|(number, block)| (path.clone(), number * BLOCK, block.len() as i64)));
@@ -66,6 +70,7 @@ fn flip_a_bit(run: &Run) {
         let position = start as i64 + if one_in(2) { magnitude(length) } else { within(1..=length) } - 1;
         tracing::info!("flipping a bit at {position} of {path:?}");
         disk.flip_bit(&path, position as u64, within(0..=7) as u8).unwrap();
+        damaged.push(path.with_file_name(""));
         run.count("bits flipped", 1);
     }
 }
