@@ -69,7 +69,7 @@ class Broker:
         self.__enter__()
 
     def admin(self) -> AdminClient:
-        return AdminClient({"bootstrap.servers": self.address})
+        return AdminClient({"bootstrap.servers": self.address, "log_level": 4})
 
     def create_topic(self, name: str, partitions: int) -> None:
         admin = self.admin()
