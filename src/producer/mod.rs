@@ -17,7 +17,9 @@ const REMEMBERED: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Producers {
-    /// Sorted by id. Most partitions have a few, and ids are handed out in rising order, so new ones go at the end.
+    /// Sorted. They are handed out in rising order, so new ones go at the end. They lie apart from their entries
+    /// because over many partitions, each step of a search through those would miss the CPU's cache.
+    ids: Vec<ProducerId>,
     entries: Vec<Entry>,
 }
 
@@ -44,7 +46,6 @@ pub enum SequenceError {
 
 #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 struct Entry {
-    id: ProducerId,
     epoch: ProducerEpoch,
     /// By the broker's clock, since a record's own time may be anything.
     appended_ms: i64,
@@ -102,8 +103,7 @@ impl Producers {
             base_offset: header.base_offset,
             timestamp: header.max_timestamp,
         };
-        let first =
-            || Entry { id: producer.id, epoch: producer.epoch, appended_ms: now_ms, recent: [batch; REMEMBERED] };
+        let first = || Entry { epoch: producer.epoch, appended_ms: now_ms, recent: [batch; REMEMBERED] };
         match self.find(producer.id) {
             Ok(index) if self.entries[index].epoch == producer.epoch => {
                 let entry = &mut self.entries[index];
@@ -114,8 +114,10 @@ impl Producers {
             Ok(index) => self.entries[index] = first(),
             Err(index) => {
                 if self.entries.is_empty() {
+                    self.ids.reserve_exact(1);
                     self.entries.reserve_exact(1);
                 }
+                self.ids.insert(index, producer.id);
                 self.entries.insert(index, first());
             }
         }
@@ -123,21 +125,11 @@ impl Producers {
 
     /// Forgets the producers whose last batch was appended before `before_ms`.
     pub fn expire(&mut self, before_ms: i64) {
-        self.retain(|entry| entry.appended_ms >= before_ms);
-    }
-
-    /// Forgets the producer whose last batch lies furthest back in the log. Walks them all.
-    pub fn evict_oldest(&mut self) {
-        self.keep_newest(self.len().saturating_sub(1));
-    }
-
-    /// Forgets all but the `count` producers that appended last. One walk, however many go.
-    pub fn keep_newest(&mut self, count: usize) {
-        let Some(excess @ 1..) = self.len().checked_sub(count) else { return };
-        let age = |entry: &Entry| (entry.recent[0].base_offset, entry.id);
-        let mut ages: Vec<_> = self.entries.iter().map(age).collect();
-        let newest_evicted = *ages.select_nth_unstable(excess - 1).1;
-        self.retain(|entry| age(entry) > newest_evicted);
+        let mut kept = self.entries.iter().map(|entry| entry.appended_ms >= before_ms);
+        self.ids.retain(|_| kept.next() == Some(true));
+        self.entries.retain(|entry| entry.appended_ms >= before_ms);
+        self.ids.shrink_to(2 * self.ids.len());
+        self.entries.shrink_to(2 * self.entries.len());
     }
 
     pub fn len(&self) -> usize {
@@ -148,13 +140,8 @@ impl Producers {
         self.entries.is_empty()
     }
 
-    fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
-        self.entries.retain(keep);
-        self.entries.shrink_to(2 * self.entries.len());
-    }
-
     #[inline]
     fn find(&self, id: ProducerId) -> Result<usize, usize> {
-        self.entries.binary_search_by_key(&id, |entry| entry.id)
+        self.ids.binary_search(&id)
     }
 }

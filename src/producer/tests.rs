@@ -27,7 +27,7 @@ impl Log {
     }
 
     fn ids(&self) -> Vec<i64> {
-        self.producers.entries.iter().map(|entry| entry.id.0).collect()
+        self.producers.ids.iter().map(|id| id.0).collect()
     }
 }
 
@@ -95,12 +95,11 @@ fn the_longest_idle_are_forgotten_first_and_may_then_start_anywhere() {
     for (id, sequence) in [(5, 0), (3, 0), (9, 0), (1, 0), (7, 0), (5, 1)] {
         assert_eq!(log.send(id, 1, sequence, 1), APPEND);
     }
-    log.producers.keep_newest(5);
-    log.producers.evict_oldest();
+    log.producers.expire(2);
     assert_eq!(log.ids(), [1, 5, 7, 9]);
     log.producers.expire(3);
     assert_eq!(log.ids(), [1, 5, 7]);
-    log.producers.keep_newest(1);
+    log.producers.expire(5);
     assert_eq!(log.ids(), [5]);
     assert_eq!(log.send(9, 0, 77, 1), APPEND);
 }

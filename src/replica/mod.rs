@@ -17,6 +17,8 @@ pub struct Replica {
     log_start: Offset,
     high_watermark: Offset,
     log_end: Offset,
+    /// Of the last batch appended, which spares most appends a look at the history.
+    last_epoch: Option<LeaderEpoch>,
     pub history: History,
 }
 
@@ -38,7 +40,7 @@ pub struct Marks {
 impl Replica {
     /// A replica whose whole log is committed.
     pub fn recovered(log_start: Offset, log_end: Offset, history: History) -> Self {
-        let mut replica = Self { log_start: Offset(0), high_watermark: log_end, log_end, history };
+        let mut replica = Self { log_start: Offset(0), high_watermark: log_end, log_end, last_epoch: None, history };
         replica.move_log_start(log_start);
         replica
     }
@@ -59,7 +61,9 @@ impl Replica {
     pub fn appended(&mut self, header: &Header, now_ms: i64) {
         assert_eq!(header.base_offset, self.log_end);
         self.log_end = header.end();
-        self.history.epochs.record(header.leader_epoch, header.base_offset);
+        if self.last_epoch.replace(header.leader_epoch) != Some(header.leader_epoch) {
+            self.history.epochs.record(header.leader_epoch, header.base_offset);
+        }
         self.history.producers.record(header, now_ms);
     }
 

@@ -1,9 +1,9 @@
 //! The owner's side of writing: a batch gets its offsets and its place in a store, and is committed once synced.
 
 use super::{
-    Appended, PartitionError, Shard,
+    Appended, Marks, OwnedStore, PartitionError, Shard,
     appends::{Ack, Outcome},
-    partition::{Partition, Waiter},
+    partition::Partition,
 };
 use crate::{
     batch::Batch,
@@ -22,8 +22,16 @@ pub(super) struct Unsynced {
 }
 
 enum Change {
-    Batch { end: Offset, bytes: u32 },
+    Batch(Placed, Ack),
     LogStart(Offset),
+}
+
+#[derive(Clone, Copy)]
+struct Placed {
+    appended: Appended,
+    end: Offset,
+    /// None for a repeated batch.
+    bytes: usize,
 }
 
 impl Shard {
@@ -49,7 +57,7 @@ impl Shard {
         let moved = self.move_log_start(key, &self.partitions.borrow()[&key], start);
         if let Some((store, until)) = moved {
             self.stores[store].store.until_durable(until).await;
-            self.apply_synced(store);
+            self.apply_synced(&self.stores[store]);
         }
         Ok(self.marks(key, None)?.log_start)
     }
@@ -71,53 +79,48 @@ impl Shard {
 
     #[inline]
     pub(super) fn append_here(&self, key: PartitionKey, batch: &Batch, ack: Ack, now_ms: i64) {
-        {
-            let mut partitions = self.partitions.borrow_mut();
-            let Some(partition) = partitions.get_mut(&key) else {
-                return self.acknowledge(ack, Err(PartitionError::Unknown));
-            };
-            match self.place(key, partition, batch, matches!(ack, Ack::Front(_)), now_ms) {
-                Ok((end, appended)) if end > partition.replica.high_watermark() => {
-                    partition.waiters.push_back(Waiter { end, appended, ack });
+        match self.place(key, batch, matches!(ack, Ack::Front(_)), now_ms) {
+            Ok((owned, placed)) => {
+                let (until, change) = (owned.store.end(), Change::Batch(placed, ack));
+                owned.unsynced.borrow_mut().push_back(Unsynced { until, key, change });
+                // A repeated batch adds no entry, so there may be no commit to wait for.
+                if placed.bytes == 0 && owned.store.durable() == until {
+                    self.apply_synced(owned);
                 }
-                outcome => self.acknowledge(ack, outcome.map(|(_, appended)| appended)),
+                self.limit_producers(now_ms);
             }
+            Err(error) => self.acknowledge(ack, Err(error)),
         }
-        self.limit_producers(now_ms);
     }
 
-    /// Finds a batch its place, which for a repeated one is where the original is, and returns the end of it.
+    /// Finds a batch its place, which for a repeated one is where the original is.
     #[inline]
     fn place(
         &self,
         key: PartitionKey,
-        partition: &mut Partition,
         batch: &Batch,
         from_client: bool,
         now_ms: i64,
-    ) -> Result<(Offset, Appended), PartitionError> {
-        let marks = partition.marks(None)?;
-        let (log_start, log_append_time) = (marks.log_start, batch.log_append_time());
-        if let Verdict::Duplicate { base_offset, end, timestamp } =
-            partition.replica.history.producers.check(batch.header())?
-        {
-            return Ok((
-                end,
-                Appended { base_offset, log_append_time: log_append_time.and(Some(timestamp)), log_start },
-            ));
-        }
+    ) -> Result<(&OwnedStore, Placed), PartitionError> {
+        let mut partitions = self.partitions.borrow_mut();
+        let partition = partitions.get_mut(&key).ok_or(PartitionError::Unknown)?;
+        let Marks { log_start, leader_epoch, .. } = partition.marks(None)?;
+        let verdict = partition.replica.history.producers.check(batch.header())?;
         let (store, replica) = *partition.stored.get_or_insert_with(|| self.create_replica(key));
-        let owned = &self.stores[store];
+        let (owned, log_append_time) = (&self.stores[store], batch.log_append_time());
+        if let Verdict::Duplicate { base_offset, end, timestamp } = verdict {
+            let appended = Appended { base_offset, log_append_time: log_append_time.and(Some(timestamp)), log_start };
+            return Ok((owned, Placed { appended, end, bytes: 0 }));
+        }
         if from_client && owned.store.is_full() {
             return Err(PartitionError::DiskFull);
         }
-        let header = owned.store.append(replica, batch, partition.replica.log_end(), marks.leader_epoch);
+        let header = owned.store.append(replica, batch, partition.replica.log_end(), leader_epoch);
         let producers = partition.replica.history.producers.len();
         partition.replica.appended(&header, now_ms);
         self.producer_count.update(|count| count + partition.replica.history.producers.len() - producers);
-        let change = Change::Batch { end: header.end(), bytes: header.size as u32 };
-        owned.unsynced.borrow_mut().push_back(Unsynced { until: owned.store.end(), key, change });
-        Ok((header.end(), Appended { base_offset: header.base_offset, log_append_time, log_start }))
+        let appended = Appended { base_offset: header.base_offset, log_append_time, log_start };
+        Ok((owned, Placed { appended, end: header.end(), bytes: header.size }))
     }
 
     fn create_replica(&self, key: PartitionKey) -> (usize, ReplicaId) {
@@ -129,35 +132,36 @@ impl Shard {
 
     pub(super) async fn commit(self: Rc<Self>, store: usize) {
         loop {
-            self.apply_synced(store);
+            self.apply_synced(&self.stores[store]);
             self.stores[store].store.progress().await;
         }
     }
 
-    fn apply_synced(&self, store: usize) {
-        let owned = &self.stores[store];
+    fn apply_synced(&self, owned: &OwnedStore) {
         let (durable, mut unsynced) = (owned.store.durable(), owned.unsynced.borrow_mut());
         let mut partitions = self.partitions.borrow_mut();
         while let Some(Unsynced { key, change, .. }) = unsynced.pop_front_if(|entry| entry.until <= durable) {
-            let Some(partition) = partitions.get_mut(&key) else { continue };
-            match change {
-                Change::Batch { end, bytes } => {
-                    partition.replica.synced(end);
-                    self.stir(key, partition, bytes as usize);
-                    while let Some(waiter) = partition.waiters.pop_front_if(|waiter| waiter.end <= end) {
-                        self.acknowledge(waiter.ack, Ok(waiter.appended));
+            match (change, partitions.get_mut(&key)) {
+                (Change::Batch(placed, ack), Some(partition)) => {
+                    if placed.bytes > 0 {
+                        partition.replica.synced(placed.end);
+                        self.stir(key, partition, placed.bytes);
                     }
+                    assert!(placed.end <= partition.replica.high_watermark(), "{key} would acknowledge too early");
+                    self.acknowledge(ack, Ok(placed.appended));
                 }
-                Change::LogStart(start) => {
+                (Change::Batch(_, ack), None) => self.acknowledge(ack, Err(PartitionError::Unknown)),
+                (Change::LogStart(start), Some(partition)) => {
                     partition.replica.move_log_start(start);
                     self.stir(key, partition, usize::MAX);
                 }
+                (Change::LogStart(_), None) => {}
             }
         }
     }
 
     #[inline]
-    pub(super) fn acknowledge(&self, ack: Ack, outcome: Outcome) {
+    fn acknowledge(&self, ack: Ack, outcome: Outcome) {
         match ack {
             Ack::Front(ticket) if ticket.front == self.address() => self.appends.borrow_mut().answer(ticket, outcome),
             Ack::Front(ticket) => self.outbox.to(ticket.front, |parcel| parcel.outcomes.push((ticket, outcome))),

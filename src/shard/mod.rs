@@ -124,16 +124,14 @@ impl Shard {
     /// Drops partitions whose topic's deletion is committed.
     fn delete(&self, keys: Vec<PartitionKey>) {
         for key in keys {
-            let Some(mut partition) = self.partitions.borrow_mut().remove(&key) else { continue };
+            let Some(partition) = self.partitions.borrow_mut().remove(&key) else { continue };
             if let Some((store, replica)) = partition.stored {
                 let owned = &self.stores[store];
                 owned.store.delete_replica(replica);
                 owned.replicas.update(|count| count - 1);
             }
             self.producer_count.update(|count| count - partition.replica.history.producers.len());
-            for waiter in partition.waiters.drain(..) {
-                self.acknowledge(waiter.ack, Err(PartitionError::Unknown));
-            }
+
             self.dismiss_readers(&partition, PartitionError::Unknown);
         }
     }

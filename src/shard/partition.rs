@@ -1,12 +1,12 @@
 //! A partition as its owner holds it. An idle one costs this and nothing else.
 
-use super::{Appended, PartitionError, appends::Ack, readers::Watcher};
+use super::{PartitionError, readers::Watcher};
 use crate::{
     replica::{Marks, Replica},
     store::{ReplicaId, envelope},
-    types::{LeaderEpoch, Offset},
+    types::LeaderEpoch,
 };
-use std::{cmp::Ordering, collections::VecDeque};
+use std::cmp::Ordering;
 
 #[derive(Default)]
 pub(super) struct Partition {
@@ -15,17 +15,9 @@ pub(super) struct Partition {
     pub replica: Replica,
     /// Which of the shard's stores holds it. It gets a place with its first batch.
     pub stored: Option<(usize, ReplicaId)>,
-    /// In the order of their arrival.
-    pub waiters: VecDeque<Waiter>,
+
     /// Sorted by reader.
     pub watchers: Vec<Watcher>,
-}
-
-/// An append that is acknowledged when the high watermark reaches `end`.
-pub(super) struct Waiter {
-    pub end: Offset,
-    pub appended: Appended,
-    pub ack: Ack,
 }
 
 impl Partition {

@@ -16,6 +16,8 @@ pub(super) struct ReplicaIndex {
     pub key: PartitionKey,
     pub log_start: Offset,
     pub runs: VecDeque<Run>,
+    /// Where the last run ended. Readers that keep up need not look at the runs at all.
+    pub listed_end: Offset,
     pub unlisted: Vec<Located>,
     /// Whether the store will visit this replica when it seals the extent.
     pub awaits_seal: bool,
@@ -38,12 +40,18 @@ pub struct Retention {
 
 impl ReplicaIndex {
     pub fn new(key: PartitionKey) -> Self {
-        Self { key, log_start: Offset(0), runs: VecDeque::new(), unlisted: Vec::new(), awaits_seal: false }
+        Self {
+            key,
+            log_start: Offset(0),
+            runs: VecDeque::new(),
+            listed_end: Offset(0),
+            unlisted: Vec::new(),
+            awaits_seal: false,
+        }
     }
 
     pub fn end(&self) -> Offset {
-        let last = self.unlisted.last().map(|located| located.batch.end());
-        last.or(self.runs.back().map(|run| run.summary.end)).unwrap_or_default().max(self.log_start)
+        self.unlisted.last().map_or(self.listed_end, |located| located.batch.end()).max(self.log_start)
     }
 
     fn bytes(&self) -> u64 {
@@ -52,7 +60,7 @@ impl ReplicaIndex {
 
     /// The runs that end after `from`.
     pub fn runs_from(&self, from: Offset) -> impl Iterator<Item = &Run> {
-        let none = self.runs.back().is_none_or(|last| last.summary.end <= from);
+        let none = self.listed_end <= from;
         self.runs.range(if none { self.runs.len() } else { self.runs.partition_point(|run| run.summary.end <= from) }..)
     }
 
@@ -82,6 +90,7 @@ impl ReplicaIndex {
             self.runs.reserve_exact(1);
         }
         self.runs.push_back(Run { summary, lease: lease.clone() });
+        self.listed_end = summary.end;
         self.unlisted.clear();
         self.trim(self.log_start);
     }

@@ -151,7 +151,8 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                         .into_iter()
                         .map(|summary| Some(Run { summary, lease: leased.get(&summary.extent)?.clone() }));
                     let runs = runs.collect::<Option<_>>().ok_or_else(|| unreadable(EnvelopeError::Damaged))?;
-                    replicas.insert(id, ReplicaIndex { log_start, runs, ..ReplicaIndex::new(key) });
+                    let listed_end = VecDeque::back(&runs).map_or(Offset(0), |last: &Run| last.summary.end);
+                    replicas.insert(id, ReplicaIndex { log_start, runs, listed_end, ..ReplicaIndex::new(key) });
                     as_of.insert(id, reflects);
                     owner(Recovered::Replica { id, key, state: Some(&state) });
                 }
