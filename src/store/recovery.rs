@@ -79,12 +79,13 @@ impl Store {
         let mut unused = Vec::new();
         for &file in present.iter().filter(|file| !replay.files_in_use.contains(file)) {
             let mut scanner = Scanner::open(&files, file, replay.salt).await?;
-            if scanner.first_header().await?.is_some_and(|first| first.first_entry > stop.entry) {
+            let first = scanner.first_header().await?;
+            if first.is_some_and(|first| first.first_entry > stop.entry) {
                 vouched = vouched.max(scanner.vouched_from(0).await?);
             }
             // Its size may never have been synced.
             scanner.sync().await?;
-            unused.push((file, scanner.size));
+            unused.push((file, scanner.size, first.is_some()));
         }
         if vouched > stop.entry {
             let path = files.path(stop.extent.file);
@@ -93,10 +94,10 @@ impl Store {
         replay.apply_unvouched(&files, vouched)?;
 
         let mut free = Vec::new();
-        for (file, size) in unused.into_iter().filter(|(file, _)| !replay.files_in_use.contains(file)) {
+        for (file, size, used) in unused.into_iter().filter(|(file, ..)| !replay.files_in_use.contains(file)) {
             // A file that a torn seal names must stay: until that frame is overwritten, the next start follows it too.
             if size == options.extent_bytes as usize || replay.files_followed.contains(&file) {
-                free.extend(Some(file).filter(|_| size >= options.extent_bytes as usize));
+                free.extend(Some((file, used)).filter(|_| size >= options.extent_bytes as usize));
             } else {
                 files.remove(file).await?;
             }

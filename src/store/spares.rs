@@ -31,14 +31,20 @@ pub(super) struct Spares {
 }
 
 impl Spares {
-    pub fn new(extent_bytes: u32, free: Vec<FileNumber>, next_file: FileNumber) -> Self {
-        let written = free.into_iter().map(|file| (file, runtime::now())).collect();
-        let (allocated, promised) = Default::default();
+    /// `free` says of each file whether it has been an extent.
+    pub fn new(extent_bytes: u32, free: Vec<(FileNumber, bool)>, next_file: FileNumber) -> Self {
+        let written = free.iter().filter(|(_, used)| *used).map(|(file, _)| (*file, runtime::now())).collect();
+        let allocated = free.iter().filter(|(_, used)| !used).map(|(file, _)| (*file, 0)).collect();
+        let promised = VecDeque::new();
         Self { extent_bytes, written, allocated, promised, next_file, in_use: false, news: false }
     }
 
     pub fn count(&self) -> usize {
         self.written.len() + self.allocated.len()
+    }
+
+    fn has_unfilled(&self) -> bool {
+        self.in_use && !self.allocated.is_empty()
     }
 
     pub fn exists(&self, file: FileNumber) -> bool {
@@ -85,7 +91,8 @@ impl Store {
         let mut load = Load { since: runtime::now(), written_bytes: 0, light: false };
         let mut next_tick = runtime::now() + TICK;
         loop {
-            if runtime::now() >= next_tick {
+            let is_tick = runtime::now() >= next_tick;
+            if is_tick {
                 next_tick = runtime::now() + TICK;
                 self.mark();
                 self.remove_surplus().await?;
@@ -93,10 +100,12 @@ impl Store {
                     self.checkpoint_wanted.raise();
                 }
             }
-            if self.create_one().await? {
+            // An attempt on a full disk takes all that is left for a moment, which other writes may need.
+            let is_awaited = !self.state.borrow().spares.promised.is_empty();
+            if (is_tick || is_awaited || !self.out_of_space.get()) && self.create_one().await? {
                 continue;
             }
-            let unfilled = !self.state.borrow().spares.allocated.is_empty();
+            let unfilled = self.state.borrow().spares.has_unfilled();
             if unfilled && self.fill_one(&mut load).await? {
                 continue;
             }
@@ -124,7 +133,8 @@ impl Store {
                 if !self.out_of_space.replace(true) {
                     tracing::error!("{error}; writes will be refused until space is freed or records are deleted");
                 }
-                return Ok(false);
+                // The log cannot go on without this file, not even to delete.
+                return Ok(promised && self.give_up_spare().await?);
             }
             created => created?,
         }
@@ -157,8 +167,11 @@ impl Store {
                 runtime::timeout(LOAD_WINDOW, self.progress.notified()).await;
             }
             let length = FILL_BYTES.min((self.options.extent_bytes - done) as usize);
-            file.write_at(done.into(), zeros.slice(..length)).await.during("fill", &path)?;
-            done += length as u32;
+            done = match file.write_at(done.into(), zeros.slice(..length)).await.during("fill", &path) {
+                // A filesystem that copies on write gains nothing from the rest.
+                Err(error) if error.is_out_of_space() => self.options.extent_bytes,
+                written => written.map(|()| done + length as u32)?,
+            };
         }
         file.sync().await.during("sync", &path)?;
         let spares = &mut self.state.borrow_mut().spares;
@@ -170,7 +183,7 @@ impl Store {
         Ok(true)
     }
 
-    /// Deletes a spare to make room for a checkpoint, without which no extent could be freed.
+    /// Deletes a spare to make room for a file without which no extent could be freed.
     pub(super) async fn give_up_spare(&self) -> Result<bool, StoreError> {
         self.out_of_space.set(true);
         let Some(file) = self.state.borrow_mut().spares.take_existing() else { return Ok(false) };
