@@ -79,10 +79,11 @@ func run(binary string, kills int) History {
 		if kill > 1 && rand.IntN(4) == 0 {
 			time.Sleep(rand.N(startup + 1))
 		} else {
-			started, before := time.Now(), acknowledged.count()
+			started, records, offsets := time.Now(), acknowledged.count(), commits.Load()
 			broker.await("a restart", broker.serves)
 			startup = time.Since(started)
-			broker.await("an acknowledgement", func() bool { return acknowledged.count() > before })
+			broker.await("an acknowledgement", func() bool { return acknowledged.count() > records })
+			broker.await("an offset commit", func() bool { return commits.Load() > offsets })
 			time.Sleep(rand.N(time.Second))
 		}
 		broker.kill()
@@ -112,9 +113,6 @@ func run(binary string, kills int) History {
 
 	fmt.Printf("%d kills, %d of them before the broker served; %d records and %d offset commits acknowledged.\n",
 		kills, inRecovery, acknowledged.count(), commits.Load())
-	if commits.Load() == 0 {
-		fail("no offset commit succeeded")
-	}
 	return History{acknowledged.list, live.list, final.list}
 }
 
