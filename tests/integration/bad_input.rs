@@ -130,7 +130,7 @@ fn a_length_that_is_only_claimed_takes_no_memory() {
 
     bystander.is_served();
     assert!(broker.client().produce("bystander", 0, Batch::of([noise(0, 900_000)]).encode()).is_ok());
-    let grown = broker.peak_memory_bytes() - before;
+    let grown = broker.peak_memory_bytes().saturating_sub(before);
     assert!(grown < 32 * MIB, "claims of 4000 MiB took {} MiB", grown / MIB);
 }
 

@@ -170,12 +170,15 @@ impl Broker {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
     }
 
-    /// The most memory that the process has had resident at once.
+    /// The most memory that the process has had resident at once, less its code, which is large in a debug build.
     pub fn peak_memory_bytes(&self) -> usize {
         let (child, _) = self.running.as_ref().expect("the broker is running");
         let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("the broker is alive");
-        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+        let bytes = |field| {
+            let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the broker is alive");
+            line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+        };
+        bytes("VmHWM:") - bytes("RssFile:")
     }
 
     fn log_path(&self) -> PathBuf {
