@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let (settings, notices) = Settings::load(args.file.as_deref(), &args.overrides)?;
+    let (mut settings, notices) = Settings::load(args.file.as_deref(), &args.overrides)?;
     for notice in notices {
         match notice {
             Notice::Ignored(_) => tracing::info!("{notice}"),
@@ -29,8 +29,10 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         return Ok(print_given(&settings)?);
     }
     host::check_kernel()?;
-    let descriptors = host::raise_descriptor_limit();
-    tracing::debug!("Up to {descriptors} files and sockets may be open");
+    settings.connections_max = settings.connections_max.min(host::raise_limits(settings.shards)?);
+    if let Some(dir) = [&settings.log_dir, &settings.metadata_dir].into_iter().find(|dir| host::is_volatile(dir)) {
+        tracing::warn!("{} is on tmpfs, so a reboot or a power cut loses everything in it", dir.display());
+    }
     Ok(server::serve(settings)?)
 }
 

@@ -1,8 +1,10 @@
 //! What the machine, and the cgroup that we run in, allow. Read at start; the simulator never calls it.
 
 mod cgroup;
+mod limits;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub use limits::{LowLimit, raise_limits};
+
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// The cores that this thread may run on, cut to as many as the cgroup's CPU quota pays for. Never empty.
@@ -20,6 +22,12 @@ pub fn memory_bytes() -> usize {
     let total = (info.totalram as usize).saturating_mul(info.mem_unit as usize);
     let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     cgroup::memory_limit("/sys/fs/cgroup".as_ref(), &membership).map_or(total, |limit| limit.min(total))
+}
+
+/// Whether `path`, or the nearest ancestor that exists, lies on a file system that is only memory.
+pub fn is_volatile(path: &std::path::Path) -> bool {
+    let nearest = path.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
+    nearest.is_some_and(|found| found.f_type as u64 == libc::TMPFS_MAGIC as u64)
 }
 
 pub fn name() -> String {
@@ -44,16 +52,15 @@ fn check_release(release: &str) -> Result<(), OldKernel> {
     }
 }
 
-/// Raises the soft limit on open files, often a mere 1024, to the hard one. Gives the limit now in force.
-pub fn raise_descriptor_limit() -> u64 {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
-    if raised { maximum } else { current }.unwrap_or(u64::MAX)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_directory_yet_to_be_made_is_volatile_if_its_parent_is() {
+        assert!(is_volatile("/dev/shm/penstock/data".as_ref()));
+        assert!(!is_volatile("/proc/penstock".as_ref()));
+    }
 
     #[test]
     fn kernels_before_6_1_are_named_and_refused() {

@@ -112,7 +112,10 @@ impl Census {
             return Err(format!("it has {own_max}, all that max.connections.per.ip allows"));
         }
         if by_shard.iter().sum::<usize>() >= self.total_max {
-            return Err(format!("{} are open, all that max.connections and memory.bytes allow", self.total_max));
+            return Err(format!(
+                "{} are open, all that max.connections, memory.bytes and ulimit -n allow",
+                self.total_max
+            ));
         }
         *by_address.entry(address).or_default() += 1;
         let (shard, count) = by_shard.iter_mut().enumerate().min_by_key(|(_, count)| **count).expect("a shard");

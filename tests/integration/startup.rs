@@ -1,6 +1,6 @@
 //! When the broker starts, when it refuses to, and how it stops.
 
-use crate::harness::{Batch, Broker, fetch_request};
+use crate::harness::{Batch, Broker, fetch_request, noise, wait_until};
 use kafka_protocol::messages::MetadataRequest;
 use std::{fs, net::TcpListener};
 
@@ -111,4 +111,27 @@ fn the_cluster_id_outlives_a_restart_and_the_address_is_the_real_one() {
     assert!(before.cluster_id.is_some());
     assert_eq!(after.cluster_id, before.cluster_id);
     assert_eq!(after.brokers[0].port, i32::from(broker.address().port()));
+}
+
+#[test]
+fn limits_that_are_too_low_are_refused_with_their_remedy() {
+    for (limit, hint) in [("-n 24", "ulimit -n"), ("-l 64", "ulimit -l")] {
+        let mut broker = Broker::prepare(&[]);
+        broker.limit(limit);
+        assert_refuses(&mut broker, hint);
+    }
+}
+
+#[test]
+fn connections_cannot_take_the_descriptors_that_the_log_needs() {
+    let mut broker = Broker::prepare(&[]);
+    broker.limit("-n 100");
+    broker.launch();
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[]);
+    let _crowd: Vec<_> = (0..100).map(|_| broker.client()).collect();
+    wait_until("a refusal", || broker.log().contains("Refused a connection"));
+    for offset in 0..20 {
+        assert_eq!(client.produce("t", 0, Batch::of([noise(0, 500_000)]).encode()), Ok(offset));
+    }
 }

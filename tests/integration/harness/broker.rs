@@ -26,6 +26,7 @@ const DEFAULTS: &[&str] = &[
 pub struct Broker {
     home: TempDir,
     settings: BTreeMap<String, String>,
+    limit: Option<String>,
     running: Option<(Child, SocketAddr)>,
 }
 
@@ -50,7 +51,7 @@ impl Broker {
         // Under the target directory, because /tmp may be a file system without direct I/O.
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let data = format!("log.dirs={}", home.path().join("data").display());
-        let mut broker = Self { home, settings: BTreeMap::new(), running: None };
+        let mut broker = Self { home, settings: BTreeMap::new(), limit: None, running: None };
         for setting in DEFAULTS.iter().chain(&[data.as_str()]).chain(settings) {
             broker.set(setting);
         }
@@ -61,6 +62,11 @@ impl Broker {
     pub fn set(&mut self, setting: &str) {
         let (key, value) = setting.split_once('=').expect("a setting is key=value");
         self.settings.insert(key.to_owned(), value.to_owned());
+    }
+
+    /// Gives the next launches these arguments of `ulimit`.
+    pub fn limit(&mut self, arguments: &str) {
+        self.limit = Some(format!("ulimit {arguments} && "));
     }
 
     /// Starts the process and waits until it serves. Each launch listens on a new port.
@@ -74,8 +80,9 @@ impl Broker {
     pub fn try_launch(&mut self) -> Result<(), Refusal> {
         assert!(self.running.is_none(), "the broker is already running");
         let stderr = fs::File::options().create(true).append(true).open(self.log_path()).unwrap();
-        let mut child = Command::new(env!("CARGO_BIN_EXE_penstock"))
-            .arg("serve")
+        let mut child = Command::new("sh")
+            .args(["-c", &format!(r#"{}exec "$0" "$@""#, self.limit.as_deref().unwrap_or_default())])
+            .args([env!("CARGO_BIN_EXE_penstock"), "serve"])
             .args(self.settings.iter().flat_map(|(key, value)| ["--override".to_owned(), format!("{key}={value}")]))
             .current_dir(self.home.path())
             .stdin(Stdio::null())

@@ -1,0 +1,49 @@
+//! The process's resource limits: raised as far as they go, and shared out between files and connections.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// glommio does not start with less.
+const LOCKED_BYTES_MIN: u64 = 512 << 10;
+/// The control thread's rings, the listeners, the locks and the metadata log.
+const CONTROL_FILES: u64 = 24;
+/// A shard's rings, and the files that its store writes.
+const SHARD_FILES_MIN: u64 = 16;
+/// The same, with all the extents that a store keeps open for reads.
+const SHARD_FILES_MAX: u64 = 48;
+const CONNECTIONS_MIN: u64 = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LowLimit {
+    #[error(
+        "the limit on open files is {limit}, and {shards} shard(s) need at least {least}; \
+         raise it with ulimit -n, or LimitNOFILE under systemd"
+    )]
+    Files { limit: u64, shards: usize, least: u64 },
+    #[error(
+        "the limit on locked memory is {} KiB, and io_uring needs at least {} KiB; \
+         raise it with ulimit -l, LimitMEMLOCK under systemd, or --ulimit memlock in Docker",
+        .0 >> 10, LOCKED_BYTES_MIN >> 10
+    )]
+    LockedMemory(u64),
+}
+
+/// Gives the most connections that leave the stores their descriptors. Without one, a log cannot move on.
+pub fn raise_limits(shards: usize) -> Result<usize, LowLimit> {
+    let locked_bytes = raise(Resource::Memlock);
+    if locked_bytes < LOCKED_BYTES_MIN {
+        return Err(LowLimit::LockedMemory(locked_bytes));
+    }
+    let limit = raise(Resource::Nofile);
+    let [needed, wanted] = [SHARD_FILES_MIN, SHARD_FILES_MAX].map(|each| CONTROL_FILES + each * shards as u64);
+    if limit < needed + CONNECTIONS_MIN {
+        return Err(LowLimit::Files { limit, shards, least: needed + CONNECTIONS_MIN });
+    }
+    Ok((limit - (limit / 4 * 3).clamp(needed, wanted)).try_into().unwrap_or(usize::MAX))
+}
+
+/// Raises a soft limit to the hard one, and gives the limit now in force.
+fn raise(resource: Resource) -> u64 {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    let raised = setrlimit(resource, Rlimit { current: maximum, maximum }).is_ok();
+    if raised { maximum } else { current }.unwrap_or(u64::MAX)
+}
