@@ -116,13 +116,17 @@ impl Files {
             let action = if unsupported { "use direct I/O (choose ext4 or XFS) on" } else { "create" };
             StoreError::Io { action, path: path.clone(), source }
         })?;
-        if let Err(error) = file.allocate(bytes.into()).await {
+        let made = async {
+            file.allocate(bytes.into()).await.during("allocate", &path)?;
+            file.sync().await.during("sync", &path)?;
+            fs::sync_dir(&self.dir).await.during("sync", &self.dir)
+        };
+        let made = made.await;
+        if made.is_err() {
             drop(file);
-            let _ = fs::remove(&path).await; // it may hold the disk's last space; a start removes it otherwise
-            return Err(error).during("allocate", &path);
+            let _ = fs::remove(&path).await; // nothing would use its space before the next start
         }
-        file.sync().await.during("sync", &path)?;
-        fs::sync_dir(&self.dir).await.during("sync", &self.dir)
+        made
     }
 
     pub async fn remove(&self, number: FileNumber) -> Result<(), StoreError> {
