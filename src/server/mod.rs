@@ -28,7 +28,8 @@ use std::{cell::Cell, io, io::Write, rc::Rc, sync::Arc};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
-    #[error("cannot listen on {host}:{port}: {source}; stop what uses it, or set listeners to another address")]
+    #[error("cannot listen on {host}:{port}: {source}; {}set listeners to another address",
+        if source.kind() == io::ErrorKind::AddrInUse { "stop what uses it, or " } else { "" })]
     Listen { host: String, port: u16, source: io::Error },
     #[error(transparent)]
     Runtime(#[from] io::Error),

@@ -94,7 +94,7 @@ impl Directory {
     async fn lock(path: &Path) -> Result<fs::File, DirectoryError> {
         let deadline = runtime::now() + LOCK_PATIENCE;
         loop {
-            match fs::lock(&path.join(LOCK)).await.during("lock", path)? {
+            match fs::lock(&path.join(LOCK)).await.during("write in", path)? {
                 Some(lock) => return Ok(lock),
                 None if runtime::now() >= deadline => return Err(DirectoryError::Held(path.into())),
                 None => runtime::sleep(LOCK_PATIENCE / 50).await,
