@@ -10,7 +10,10 @@ use crate::{
         ProtocolError, RequestHeader, TopicRef,
         produce::{Partition, PartitionResponse, Request, Response},
     },
-    runtime::{self, sync::Signal},
+    runtime::{
+        self,
+        sync::{Grant, Signal},
+    },
     shard::{Appends, Route, Shard},
     types::{PartitionKey, TopicId},
 };
@@ -20,6 +23,10 @@ use std::{ops::Range, rc::Rc};
 
 /// Topics and partitions in one request.
 const ITEMS_MAX: usize = 200_000;
+/// What a topic or partition may take in the outline and the answer, where a refusal has its message.
+const ITEM_BYTES: usize = 256;
+/// An answer that may be larger waits for the memory of replies, and is charged to it from the start.
+const UNCHARGED_BYTES_MAX: usize = 256 << 10;
 /// Below this size, a request is validated too quickly to be worth a look at the clock.
 const PACED_BYTES_MIN: usize = 128 << 10;
 const STORAGE_ERROR_SINCE: i16 = 4;
@@ -32,6 +39,7 @@ pub struct Pending {
     version: i16,
     wants_reply: bool,
     outline: Outline,
+    _charge: Option<Grant>,
 }
 
 /// What the answer repeats of the request. A connection uses these again.
@@ -74,8 +82,14 @@ pub async fn begin(
         return Err(ProtocolError::Undecodable(format!("it names over {ITEMS_MAX} partitions").into()));
     }
     let (view, now_ms, appends) = (shard.view(), runtime::wall_clock_ms(), Appends::new(shard, done.clone()));
-    let mut unpaced_bytes = 0;
-    for topic in request.topics {
+    let (mut unpaced_bytes, mut answer_bytes, mut charge) = (0, 0, None);
+    for topic in request.topics.clone() {
+        answer_bytes += topic_answer_bytes(topic.topic, topic.partitions.len());
+        if answer_bytes > UNCHARGED_BYTES_MAX && charge.is_none() {
+            let bytes = request.topics.clone().map(|topic| topic_answer_bytes(topic.topic, topic.partitions.len()));
+            shard.memory.output.has_room().await;
+            charge = Some(shard.memory.output.force(bytes.sum()));
+        }
         outline.add_topic(topic.topic, topic.partitions.len());
         let route = match view.route(topic.topic) {
             None => Err(unknown_topic_code(topic.topic)),
@@ -107,7 +121,12 @@ pub async fn begin(
         }
     }
     let (correlation_id, version) = (header.correlation_id, header.version);
-    Ok(Pending { appends, correlation_id, version, wants_reply: request.acks != 0, outline })
+    Ok(Pending { appends, correlation_id, version, wants_reply: request.acks != 0, outline, _charge: charge })
+}
+
+fn topic_answer_bytes(topic: TopicRef<'_>, partitions: usize) -> usize {
+    let name_bytes = if let TopicRef::Name(name) = topic { name.len() } else { 0 };
+    2 * name_bytes + (1 + partitions) * ITEM_BYTES
 }
 
 fn rules(route: &Route, version: i16, now_ms: i64) -> Rules {

@@ -157,17 +157,21 @@ impl Connection {
                 input.end_overdraft();
                 continue;
             }
-            input.end_overdraft();
             self.shrink_pipeline(&mut input, 0).await;
             self.is_answering.set(true);
+            // A request waits for memory in its receive buffer, where it is counted and holds back further input.
+            memory.output.has_room().await;
             let reply = if header.api_key == ApiKey::Fetch {
                 let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard)));
                 let fetch = fetcher.begin(&header, body)?;
                 drop(frame);
+                input.end_overdraft();
                 self.attend(&mut input, fetcher.answer(fetch, || front.output.buffer())).await?
             } else {
+                let _decoded = memory.requests.acquire(api::request_cost(header.api_key, body.len())).await;
                 let answer = self.answer(front, &header, body);
                 drop(frame);
+                input.end_overdraft();
                 self.attend(&mut input, Box::pin(answer)).await??
             };
             self.is_answering.set(false);
@@ -177,12 +181,12 @@ impl Connection {
     }
 
     /// Answers a request other than Produce and Fetch, from a copy, since it may wait long.
-    fn answer<'a>(
+    fn answer(
         &self,
-        front: &'a Front,
+        front: &Front,
         header: &RequestHeader<'_>,
         body: &[u8],
-    ) -> impl Future<Output = Result<Gather, Closed>> + use<'a> {
+    ) -> impl Future<Output = Result<Gather, Closed>> + use<> {
         let context = Context {
             version: header.version,
             client_id: StrBytes::from_string(
@@ -193,14 +197,7 @@ impl Connection {
             shard: front.shard.clone(),
         };
         let (key, correlation_id, body) = (header.api_key, header.correlation_id, Bytes::copy_from_slice(body));
-        let memory = &front.shard.memory;
-        let waiting = memory.input.force(body.len());
-        async move {
-            memory.output.has_room().await;
-            let _decoded = memory.requests.acquire(api::request_cost(key, body.len())).await;
-            drop(waiting);
-            Ok(api::answer(&context, key, correlation_id, body).await?.into())
-        }
+        async move { Ok(api::answer(&context, key, correlation_id, body).await?.into()) }
     }
 
     /// Waits for an answer, unless the client leaves first.
