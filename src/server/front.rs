@@ -21,6 +21,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const HOLD_TIME_MAX: Duration = Duration::from_secs(2);
 /// How long a stop waits for replies to go out.
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(2);
+/// How long it then waits for the disk, which takes nothing more if it is full and the log needs a new extent.
+const SETTLE_TIME_MAX: Duration = Duration::from_secs(10);
 
 pub(super) struct Front {
     pub shard: Rc<Shard>,
@@ -74,7 +76,11 @@ impl Front {
         self.is_stopping.set(true);
         self.connections.borrow().iter().for_each(|(_, connection)| connection.drain());
         runtime::timeout(DRAIN_TIME_MAX, self.changed.until(|| self.connections.borrow().is_empty())).await;
-        self.shard.settle().await;
+        if runtime::timeout(SETTLE_TIME_MAX, self.shard.settle()).await.is_none() {
+            tracing::warn!(
+                "The disk is full or stalled; stopping without the last writes, which were not acknowledged"
+            );
+        }
     }
 
     async fn sweep(self: Rc<Self>) {
@@ -96,7 +102,13 @@ impl Front {
             }
             if memory.output.available() < memory.output.total() / 8 {
                 let excess = memory.output.used() - memory.output.total() / 2;
-                self.evict(excess, |link| link.sending.get(), "it did not read its replies, and memory was short");
+                // Until somebody waits, a client that keeps reading may take its time: it would only ask again.
+                let is_wanted = memory.output.has_waiters();
+                let holds = |link: &Link| {
+                    let held = link.sending.get()?;
+                    Some(if is_wanted { held } else { Held { since: link.active_at.get(), ..held } })
+                };
+                self.evict(excess, holds, "it did not read its replies, and memory was short");
             }
         }
     }

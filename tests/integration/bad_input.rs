@@ -1,8 +1,15 @@
 //! A malformed, oversized or slow request costs its own connection and nothing else.
 
-use crate::harness::{Batch, Broker, Client, fetch_request, noise, produce_request, wait_until};
-use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
-use std::{io::Write, net::Shutdown};
+use crate::harness::{Batch, Broker, Client, fetch_request, noise, produce_request, topic_name, wait_until};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, MetadataRequest, metadata_request::MetadataRequestTopic, produce_request::PartitionProduceData,
+};
+use std::{
+    io::{Read, Write},
+    net::Shutdown,
+    thread,
+    time::{Duration, Instant},
+};
 
 const MIB: usize = 1 << 20;
 
@@ -177,4 +184,52 @@ fn clients_that_never_read_stay_within_the_memory_budget() {
     });
     assert_eq!(broker.client().fetch("bulk", 0, 0).records.map(|records| records.is_empty()), Some(false));
     assert!(peak <= BUDGET, "{} MiB", peak / MIB);
+}
+
+/// Many clients each send `frame` once, as far as the broker takes it, and read nothing.
+fn assert_unread_replies_stay_within_the_budget(frame: &[u8], clients: usize) {
+    const BUDGET: usize = 64 * MIB;
+    let broker = Broker::start(&[&format!("memory.bytes={BUDGET}"), "shards=1", "socket.send.buffer.bytes=4096"]);
+    let mut bystander = Bystander::new(&broker);
+    let mut flooders: Vec<_> = (0..clients).map(|_| (flood(&broker, &[], 0), frame)).collect();
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(3) {
+        for (client, rest) in &mut flooders {
+            *rest = &rest[client.socket().write(rest).unwrap_or(0)..];
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    let peak = broker.peak_memory_bytes();
+    assert!(peak <= BUDGET, "{} MiB", peak / MIB);
+    drop(flooders);
+    bystander.is_served();
+}
+
+#[test]
+fn requests_that_wait_for_room_to_reply_stay_within_the_memory_budget() {
+    let topic = |n| MetadataRequestTopic::default().with_name(Some(topic_name(&format!("{n:30000}"))));
+    let request = MetadataRequest::default().with_topics(Some((0..16).map(topic).collect()));
+    assert_unread_replies_stay_within_the_budget(&Client::frame(1, 12, &request), 300);
+}
+
+#[test]
+fn refusals_of_very_many_partitions_stay_within_the_memory_budget() {
+    let mut request = produce_request("bystander", 0, Default::default());
+    request.topic_data[0].partition_data = vec![PartitionProduceData::default(); 20_000];
+    assert_unread_replies_stay_within_the_budget(&Client::frame(1, 12, &request), 100);
+}
+
+#[test]
+fn a_slow_reader_of_a_large_record_is_left_alone_while_nobody_waits() {
+    let settings = ["memory.bytes=33554432", "shards=1", "message.max.bytes=4000000", "socket.send.buffer.bytes=16384"];
+    let broker = Broker::start(&settings);
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[]);
+    assert_eq!(client.produce("t", 0, Batch::of([noise(0, 3 * MIB)]).encode()), Ok(0));
+    client.send(12, &fetch_request("t", 0, 0));
+    let mut piece = [0; 32 << 10];
+    for _ in 0..3 * MIB / piece.len() {
+        client.socket().read_exact(&mut piece).expect("the rest of the reply");
+        thread::sleep(Duration::from_millis(40));
+    }
 }
