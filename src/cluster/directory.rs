@@ -3,14 +3,25 @@
 //! A file is written whole under another name, synced, and then renamed. So no synced block is rewritten, a torn write
 //! never bears a real name, and any file that fails its checksum is damage, even the newest. That costs a second sync
 //! for each entry, which is cheap here: changes are rare and are batched.
+//!
+//! The file `reserve` only holds space. It is given up when the disk is full, since deleting a topic and starting
+//! both need a write here.
 
 use super::ClusterError;
-use crate::runtime::fs;
+use crate::runtime::{self, fs};
 use crate::store::envelope::EnvelopeError;
+use bytes::Bytes;
 use futures_util::lock::Mutex;
 use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const RESERVE: &str = "reserve";
+const RESERVE_BYTES: u64 = 4 << 20;
+/// A store that fails to allocate an extent holds all the free space for a moment.
+const FULL_DISK_TRIES: usize = 10;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
@@ -34,6 +45,7 @@ pub struct Directory {
     /// Held during each change, so that `close` can wait for the last.
     changing: Mutex<()>,
     closed: Cell<bool>,
+    has_reserve: Cell<bool>,
 }
 
 impl Directory {
@@ -49,7 +61,7 @@ impl Directory {
         }
         names.sort();
         fs::sync_dir(&path).await.map_err(at(&path))?;
-        Ok((Self { path, changing: Mutex::new(()), closed: Cell::new(false) }, names))
+        Ok((Self { path, changing: Mutex::new(()), closed: Cell::new(false), has_reserve: Cell::new(false) }, names))
     }
 
     pub fn path_of(&self, name: Name) -> PathBuf {
@@ -72,7 +84,29 @@ impl Directory {
 
     pub async fn write(&self, name: Name, contents: Vec<u8>) -> Result<(), ClusterError> {
         let path = self.path_of(name);
-        self.change(&path, fs::replace(&path, contents.into())).await
+        self.change(&path, self.replace(&path, contents.into())).await
+    }
+
+    /// Each try writes and syncs a new file, so it relies on nothing from the one that failed.
+    async fn replace(&self, path: &Path, contents: Bytes) -> io::Result<()> {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        let (reserve, mut tries) = (self.path.join(RESERVE), 1..FULL_DISK_TRIES);
+        while let Err(error) = fs::replace(path, contents.clone()).await {
+            if !matches!(error.kind(), StorageFull | QuotaExceeded) || tries.next().is_none() {
+                return Err(error);
+            }
+            self.has_reserve.set(false);
+            if fs::remove(&reserve).await.is_err() {
+                runtime::sleep(FULL_DISK_PAUSE).await;
+            }
+        }
+        if !self.has_reserve.get() {
+            // What a failed allocation got stays in the file, and is a smaller reserve.
+            let allocate =
+                async { fs::File::create(&reserve, fs::Caching::Buffered).await?.allocate(RESERVE_BYTES).await };
+            self.has_reserve.set(allocate.await.is_ok());
+        }
+        Ok(())
     }
 
     /// A power cut may bring the file back, until the next `sync` or `write`.

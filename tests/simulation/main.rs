@@ -10,6 +10,7 @@ mod commits;
 mod consumer;
 mod crashes;
 mod dice;
+mod full_disk;
 mod history;
 mod partition;
 mod producer;

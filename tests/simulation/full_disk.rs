@@ -1,0 +1,66 @@
+//! A disk that something else fills.
+
+use crate::{broker::Installation, run::Run};
+use kafka_protocol::messages::{
+    CreateTopicsRequest, ProduceRequest, TopicName,
+    create_topics_request::CreatableTopic,
+    produce_request::{PartitionProduceData, TopicProduceData},
+};
+use penstock::{
+    batch::Builder,
+    client::Connection,
+    runtime::{self, sim},
+};
+use std::time::Duration;
+
+async fn create_topic(connection: &Connection, name: &TopicName) {
+    let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(1).with_replication_factor(1);
+    let created = connection.send_version(&CreateTopicsRequest::default().with_topics(vec![topic]), 7);
+    assert_eq!(created.unwrap().await.unwrap().topics[0].error_code, 0);
+}
+
+#[test]
+fn the_metadata_log_gives_up_its_reserve_and_takes_it_back() {
+    sim::run(0, async |sim| {
+        let mut installation = Installation::new(sim.add_host());
+        let run = Run::new(installation.host.clone());
+        let _broker = installation.start();
+        let (connection, disk) = (run.connect().await, run.host.disk());
+        let has_reserve = || disk.files().iter().any(|path| path.ends_with("metadata/reserve"));
+        create_topic(&connection, &TopicName("first".into())).await;
+        assert!(has_reserve());
+
+        disk.fill();
+        // The simulated disk does not count its space.
+        let free_the_reserve = async {
+            while has_reserve() {
+                runtime::sleep(Duration::from_millis(1)).await;
+            }
+            disk.heal();
+        };
+        let name = TopicName("second".into());
+        futures_util::future::join(create_topic(&connection, &name), free_the_reserve).await;
+        assert!(has_reserve());
+    });
+}
+
+#[test]
+fn a_broker_stops_although_its_log_waits_for_an_extent() {
+    sim::run(0, async |sim| {
+        let mut installation = Installation::new(sim.add_host());
+        let run = Run::new(installation.host.clone());
+        let mut broker = installation.start();
+        let (connection, name) = (run.connect().await, TopicName("t".into()));
+        create_topic(&connection, &name).await;
+
+        run.host.disk().fill();
+        let mut builder = Builder::default();
+        builder.push(0, None, Some(&vec![0; 1_040_000]));
+        let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
+        let topic = TopicProduceData::default().with_name(name).with_partition_data(vec![partition]);
+        let request = ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]);
+        let answer = connection.send_version(&request, 9).unwrap();
+        assert!(runtime::timeout(Duration::from_secs(3), answer).await.is_none(), "the log was not held up");
+        assert_eq!(broker.stop().await, Ok(()));
+    });
+}
