@@ -98,7 +98,11 @@ impl Front {
             }
             if memory.overdraft.has_waiters() {
                 let holds = |link: &Link| link.receiving.get().or(link.sending.get());
-                self.evict(memory.input.total() / 2, holds, "its request was slow, and memory was short");
+                self.evict(
+                    memory.input.total() / 2,
+                    holds,
+                    "its request was slow or found no room, and memory.bytes was short",
+                );
             }
             if memory.output.available() < memory.output.total() / 8 {
                 let excess = memory.output.used() - memory.output.total() / 2;
