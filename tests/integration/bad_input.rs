@@ -163,11 +163,11 @@ fn clients_that_never_read_stay_within_the_memory_budget() {
         assert_eq!(client.produce("bulk", 0, batch.clone()), Ok(offset));
     }
 
-    // Together these ask for some 20 GB: of stored records, cold and cached, of metadata, and of acknowledgements.
+    // Together these ask for some 50 GB: of stored records, cold and cached, of metadata, and of acknowledgements.
     let metadata = Client::frame(1, 12, &MetadataRequest::default().with_topics(None));
     let produce = Client::frame(1, 12, &produce_request("bulk", 0, batch));
     let mut flooders = Vec::new();
-    for offset in (0..BATCHES).step_by(3) {
+    for offset in 0..BATCHES {
         let mut fetch = fetch_request("bulk", 0, offset);
         fetch.topics[0].partitions[0].partition_max_bytes = 50 * MIB as i32;
         flooders.push(flood(&broker, &Client::frame(1, 12, &fetch), 10));

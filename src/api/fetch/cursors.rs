@@ -43,6 +43,8 @@ pub(super) struct Cursors {
     pub changed: Vec<u32>,
     /// Whether the owners were last left to report any change.
     hears_all: bool,
+    /// The most that any of their topics allows.
+    pub batch_bytes_max: usize,
     topic_bytes: usize,
     grant: Grant,
 }
@@ -88,6 +90,7 @@ impl Cursors {
             changed,
             next_rank: 0,
             hears_all: true,
+            batch_bytes_max: 0,
             topic_bytes: 0,
             grant,
         }
@@ -201,10 +204,11 @@ impl Cursors {
             .any(|slot| self.slots.get(*slot as usize).is_some_and(|slot| matches!(slot.latest, Some(Err(_)))))
     }
 
-    fn look_up(&self, slot: u32) -> Result<(Address, PartitionKey), ResponseError> {
+    fn look_up(&mut self, slot: u32) -> Result<(Address, PartitionKey), ResponseError> {
         let (slot, view) = (&self.slots[slot as usize], self.shard.view());
         let (topic, index) = (self.topic(slot.topic), slot.wanted.index);
         let route = view.route(topic).ok_or(unknown_topic_code(topic))?;
+        self.batch_bytes_max = self.batch_bytes_max.max(route.config.message_bytes_max);
         Ok((route.owner(index).ok_or(ResponseError::UnknownTopicOrPartition)?, PartitionKey { topic: route.id, index }))
     }
 

@@ -123,7 +123,8 @@ impl Fetcher {
             if self.cursors.feed.has_news() {
                 output.has_room().await;
                 let room = (output.available() / 8).clamp(REPLY_BYTES_MIN, REPLY_BYTES_MAX);
-                let _reserved = output.force(room.min(fetch.max_bytes));
+                // The first batch may be of any size that its topic allows.
+                let _reserved = output.force(room.min(fetch.max_bytes).max(self.cursors.batch_bytes_max));
                 self.cursors.feed.collect(room.min(fetch.max_bytes), tells_all).await;
             }
             let found = self.reply.admit(fetch, &mut self.cursors);
