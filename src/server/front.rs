@@ -19,6 +19,8 @@ use std::{
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a connection may hold memory for one request or reply while others wait for it.
 const HOLD_TIME_MAX: Duration = Duration::from_secs(2);
+/// How long a client may read nothing at all while others wait to be answered.
+const STALL_TIME_MAX: Duration = Duration::from_millis(200);
 /// How long a stop waits for replies to go out.
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(2);
 /// How long it then waits for the disk, which takes nothing more if it is full and the log needs a new extent.
@@ -86,7 +88,8 @@ impl Front {
     async fn sweep(self: Rc<Self>) {
         loop {
             self.changed.until(|| !self.connections.borrow().is_empty()).await;
-            runtime::sleep(SWEEP_INTERVAL).await;
+            runtime::sleep(if self.shard.memory.output.has_waiters() { STALL_TIME_MAX / 4 } else { SWEEP_INTERVAL })
+                .await;
             let (now, idle_max, memory) = (runtime::now(), self.shard.settings().connection_idle, &self.shard.memory);
             for (_, connection) in self.connections.borrow().iter() {
                 let quiet = now - connection.link.active_at.get();
@@ -97,7 +100,9 @@ impl Front {
                 }
             }
             if memory.overdraft.has_waiters() {
-                let holds = |link: &Link| link.receiving.get().or(link.sending.get());
+                let holds = |link: &Link| {
+                    link.receiving.get().or(link.sending.get()).filter(|held| now - held.since > HOLD_TIME_MAX)
+                };
                 self.evict(
                     memory.input.total() / 2,
                     holds,
@@ -109,8 +114,13 @@ impl Front {
                 // Until somebody waits, a client that keeps reading may take its time: it would only ask again.
                 let is_wanted = memory.output.has_waiters();
                 let holds = |link: &Link| {
-                    let held = link.sending.get()?;
-                    Some(if is_wanted { held } else { Held { since: link.active_at.get(), ..held } })
+                    let (held, stalled) = (link.sending.get()?, now - link.active_at.get());
+                    let is_slow = if is_wanted {
+                        stalled > STALL_TIME_MAX || now - held.since > HOLD_TIME_MAX
+                    } else {
+                        stalled > HOLD_TIME_MAX
+                    };
+                    is_slow.then_some(held)
                 };
                 self.evict(excess, holds, "it did not read its replies, and memory was short");
             }
@@ -120,8 +130,8 @@ impl Front {
     /// Closes the slow connections that hold most, until `bytes` are freed.
     fn evict(&self, mut bytes: usize, holds: impl Fn(&Link) -> Option<Held>, reason: &'static str) {
         let connections = self.connections.borrow();
-        let held = connections.iter().filter_map(|(_, connection)| Some((holds(&connection.link)?, connection)));
-        let mut slow: Vec<_> = held.filter(|(held, _)| held.since.elapsed() > HOLD_TIME_MAX).collect();
+        let mut slow: Vec<_> =
+            connections.iter().filter_map(|(_, connection)| Some((holds(&connection.link)?, connection))).collect();
         slow.sort_by_key(|(held, _)| Reverse(held.bytes));
         for (held, connection) in slow {
             connection.close(reason);
