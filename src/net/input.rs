@@ -2,7 +2,7 @@
 
 use super::{Held, Link};
 use crate::runtime::{
-    self,
+    self, Instant,
     sync::{Budget, Grant},
 };
 use bytes::{Buf, Bytes, BytesMut};
@@ -18,7 +18,9 @@ const BUDGET_RECHECK: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
-    #[error("a request of {size} bytes is outside the limit of {limit}")]
+    #[error(
+        "a request of {size} bytes is outside the limit of {limit}, which socket.request.max.bytes and memory.bytes set"
+    )]
     Size { size: i32, limit: usize },
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -93,15 +95,19 @@ impl Input {
     /// Makes room for more of a frame that has `needed` bytes in all.
     async fn make_room(&mut self, link: &Link, needed: usize) {
         let held = self.buffer.len();
-        let since = (held > 0).then(|| link.receiving.get().map_or(link.active_at.get(), |held| held.since));
-        let note = |bytes| link.receiving.set(since.map(|since| Held { bytes, since }));
-        note(self.size);
+        let mut since = (held > 0).then(|| link.receiving.get().map_or(link.active_at.get(), |held| held.since));
+        let note = |bytes, since: Option<Instant>, is_queued| {
+            link.receiving.set(since.map(|since| Held { bytes, since, is_queued }))
+        };
 
         let is_plentiful = self.budget.available() > self.budget.total() / 2;
         if held == self.size {
             // Room for the whole frame and the start of the next, where memory allows.
             let size = (held * GROWTH).min(if is_plentiful { needed + needed / 8 } else { needed }.max(held + 1));
+            note(self.size, since, true);
+            let queued_at = runtime::now();
             self.acquire(size).await;
+            since = since.map(|since| since + queued_at.elapsed());
             self.reallocate(size);
         } else if self.was_filled
             && is_plentiful
@@ -117,7 +123,7 @@ impl Input {
                 self.reallocate(self.size);
             }
         }
-        note(self.size);
+        note(self.size, since, false);
     }
 
     async fn acquire(&mut self, size: usize) {

@@ -28,6 +28,8 @@ pub struct Link {
 pub struct Held {
     pub bytes: usize,
     pub since: Instant,
+    /// It is the broker that keeps it waiting, for memory.
+    pub is_queued: bool,
 }
 
 impl Link {

@@ -41,7 +41,7 @@ impl Output {
             let now = runtime::now();
             let since = *stalled_at.get_or_insert(now);
             link.active_at.set(now);
-            link.sending.set(Some(Held { bytes: grant.amount(), since }));
+            link.sending.set(Some(Held { bytes: grant.amount(), since, is_queued: false }));
             if !gather.has_references() {
                 link.socket.writable().await?;
             } else if runtime::timeout_at(since + REFERENCE_TIME_MAX, link.socket.writable())

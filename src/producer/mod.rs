@@ -123,6 +123,14 @@ impl Producers {
         }
     }
 
+    /// Notes that a batch was refused for now. If its producer is new, those that it has already sent after this one
+    /// would otherwise be accepted ahead of the retry.
+    pub fn await_retry(&mut self, header: &Header, now_ms: i64) {
+        if header.producer.is_some_and(|producer| self.find(producer.id).is_err()) {
+            self.record(&Header { offset_count: 0, ..*header }, now_ms);
+        }
+    }
+
     /// Forgets the producers whose last batch was appended before `before_ms`.
     pub fn expire(&mut self, before_ms: i64) {
         let mut kept = self.entries.iter().map(|entry| entry.appended_ms >= before_ms);

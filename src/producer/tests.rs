@@ -105,6 +105,17 @@ fn the_longest_idle_are_forgotten_first_and_may_then_start_anywhere() {
 }
 
 #[test]
+fn a_new_producers_later_batches_wait_for_the_one_that_was_refused() {
+    let mut log = Log::default();
+    let mut builder = crate::batch::Builder::default();
+    builder.set_producer(Some(crate::batch::Producer { id: ProducerId(4), epoch: ProducerEpoch(0), base_sequence: 0 }));
+    builder.push(0, None, None);
+    log.producers.await_retry(builder.finish().header(), 0);
+    assert_eq!(log.send(4, 0, 1, 1), Err(SequenceError::OutOfOrder { expected: 0, found: 1 }));
+    assert_eq!([log.send(4, 0, 0, 1), log.send(4, 0, 1, 1), log.send(4, 0, 0, 1)], [APPEND, APPEND, duplicate(0, 1)]);
+}
+
+#[test]
 fn a_snapshot_still_recognises_repeats() {
     let mut log = Log::default();
     assert_eq!([log.send(2, 0, 0, 3), log.send(1, 0, 8, 1)], [APPEND; 2]);

@@ -15,15 +15,16 @@ pub fn aligned_buffer(capacity: usize) -> BytesMut {
     buffer
 }
 
-/// An aligned buffer of exactly `capacity` bytes, on huge pages if it is a multiple of them and the kernel allows:
-/// direct I/O then pins a page per 2 MiB, not per 4 KiB.
-pub fn chunk_buffer(capacity: usize) -> BytesMut {
+/// An aligned buffer of exactly `capacity` bytes. With `huge_pages`, if it is a multiple of them and the kernel allows,
+/// direct I/O pins a page per 2 MiB instead of 4 KiB, but the first touch of each stalls the thread while it is cleared.
+pub fn chunk_buffer(capacity: usize, huge_pages: bool) -> BytesMut {
     let mut buffer = BytesMut::with_capacity(capacity + chunk_alignment(capacity));
     assert!(reclaim_chunk(&mut buffer, capacity));
     if chunk_alignment(capacity) == HUGE_PAGE {
+        let advice = if huge_pages { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
         // SAFETY: the range lies within the buffer and starts on a page, and this advice changes no contents.
         // It is only advice: kernels without transparent huge pages refuse it.
-        let _ = unsafe { madvise(buffer.as_mut_ptr().cast(), capacity, Advice::LinuxHugepage) };
+        let _ = unsafe { madvise(buffer.as_mut_ptr().cast(), capacity, advice) };
     }
     buffer
 }

@@ -99,10 +99,13 @@ impl Front {
                     connection.link.socket.interrupt_receive();
                 }
             }
-            if memory.overdraft.has_waiters() {
-                let holds = |link: &Link| {
-                    link.receiving.get().or(link.sending.get()).filter(|held| now - held.since > HOLD_TIME_MAX)
-                };
+            let holds = |link: &Link| {
+                link.receiving.get().or(link.sending.get()).filter(|held| now - held.since > HOLD_TIME_MAX)
+            };
+            // While only the queued are late, the queue is moving. Behind a slow one, they may all be slow too.
+            let is_slow =
+                |(_, connection): (_, &Rc<Connection>)| holds(&connection.link).is_some_and(|held| !held.is_queued);
+            if memory.overdraft.has_waiters() && self.connections.borrow().iter().any(is_slow) {
                 self.evict(
                     memory.input.total() / 2,
                     holds,

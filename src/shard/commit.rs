@@ -8,6 +8,7 @@ use super::{
 use crate::{
     batch::Batch,
     producer::Verdict,
+    replica::Replica,
     runtime::{self, sync::oneshot},
     store::{EntryNumber, ReplicaId},
     types::{Offset, PartitionKey},
@@ -87,10 +88,10 @@ impl Shard {
                 if placed.bytes == 0 && owned.store.durable() == until {
                     self.apply_synced(owned);
                 }
-                self.limit_producers(now_ms);
             }
             Err(error) => self.acknowledge(ack, Err(error)),
         }
+        self.limit_producers(now_ms);
     }
 
     /// Finds a batch its place, which for a repeated one is where the original is.
@@ -112,13 +113,17 @@ impl Shard {
             let appended = Appended { base_offset, log_append_time: log_append_time.and(Some(timestamp)), log_start };
             return Ok((owned, Placed { appended, end, bytes: 0 }));
         }
+        let producers = partition.replica.history.producers.len();
+        let count =
+            |replica: &Replica| self.producer_count.update(|count| count + replica.history.producers.len() - producers);
         if from_client && owned.store.is_full() {
+            partition.replica.history.producers.await_retry(batch.header(), now_ms);
+            count(&partition.replica);
             return Err(PartitionError::DiskFull);
         }
         let header = owned.store.append(replica, batch, partition.replica.log_end(), leader_epoch);
-        let producers = partition.replica.history.producers.len();
         partition.replica.appended(&header, now_ms);
-        self.producer_count.update(|count| count + partition.replica.history.producers.len() - producers);
+        count(&partition.replica);
         let appended = Appended { base_offset: header.base_offset, log_append_time, log_start };
         Ok((owned, Placed { appended, end: header.end(), bytes: header.size }))
     }

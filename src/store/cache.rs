@@ -3,11 +3,15 @@
 //! - A chunk that a reply still refers to when it leaves counts against the limit until it is let go.
 
 use super::format::{EntryNumber, Position};
-use crate::runtime::{BLOCK, chunk_buffer, reclaim_chunk};
+use crate::runtime::{self, BLOCK, Instant, chunk_buffer, reclaim_chunk};
 use bytes::{Bytes, BytesMut};
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 const CHUNK_BYTES_MAX: usize = 4 << 20;
+
+/// A chunk that fills this fast is followed by one on huge pages. Under a lighter load they save little, and clearing
+/// them tripled the p99 at 2,000 writes a second.
+const HEAVY_FILL_TIME: Duration = Duration::from_millis(50);
 
 pub(super) struct Cache {
     total_bytes: usize,
@@ -20,14 +24,17 @@ pub(super) struct Cache {
     frames: VecDeque<(Position, Bytes)>,
     full: VecDeque<Chunk>,
     pinned: Vec<Chunk>,
-    /// The capacity and the frames of the chunk that is being filled.
-    current: (usize, usize),
+    /// The chunk that is being filled, and since when.
+    current: Chunk,
+    current_since: Instant,
 }
 
+#[derive(Default)]
 struct Chunk {
     /// The unused end, through which the whole is reclaimed.
     rest: BytesMut,
     capacity: usize,
+    is_huge: bool,
     frames: usize,
     end: EntryNumber,
 }
@@ -35,8 +42,8 @@ struct Chunk {
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
         let chunk_bytes = (bytes_max / 16).clamp(4 * BLOCK, CHUNK_BYTES_MAX).next_power_of_two();
-        let (frames, full, pinned) = Default::default();
-        Self { total_bytes: bytes_max, bytes_max, chunk_bytes, bytes: 0, frames, full, pinned, current: (0, 0) }
+        let (frames, full, pinned, current, current_since) = Default::default();
+        Self { total_bytes: bytes_max, bytes_max, chunk_bytes, bytes: 0, frames, full, pinned, current, current_since }
     }
 
     /// Leaves this much of the total to others. The chunks give way as the next ones are needed.
@@ -46,7 +53,7 @@ impl Cache {
 
     pub fn insert(&mut self, at: Position, frame: Bytes) {
         self.frames.push_back((at, frame));
-        self.current.1 += 1;
+        self.current.frames += 1;
     }
 
     /// The frame that holds `at`, and where in it that is.
@@ -74,25 +81,29 @@ impl Cache {
     /// Takes back the chunk in use, whose entries lie below `end`, for one with room for a frame of `frame_bytes`.
     pub fn exchange(&mut self, rest: BytesMut, end: EntryNumber, durable: EntryNumber, frame_bytes: usize) -> BytesMut {
         let capacity = frame_bytes.max(self.chunk_bytes);
-        let (used_capacity, frames) = std::mem::replace(&mut self.current, (capacity, 0));
-        if used_capacity > 0 {
-            self.full.push_back(Chunk { rest, capacity: used_capacity, frames, end });
+        let used = std::mem::take(&mut self.current);
+        let is_heavy =
+            used.capacity > 0 && std::mem::replace(&mut self.current_since, runtime::now()).elapsed() < HEAVY_FILL_TIME;
+        if used.capacity > 0 {
+            self.full.push_back(Chunk { rest, end, ..used });
         }
         let mut reused = None;
         let mut pinned = std::mem::take(&mut self.pinned).into_iter();
         while let Some(mut chunk) = pinned.next().or_else(|| self.evict(capacity, reused.is_some(), durable)) {
             if !reclaim_chunk(&mut chunk.rest, chunk.capacity) {
                 self.pinned.push(chunk);
-            } else if chunk.capacity == capacity && reused.is_none() {
-                reused = Some(chunk.rest);
+            } else if chunk.capacity == capacity && (chunk.is_huge || !is_heavy) && reused.is_none() {
+                reused = Some((chunk.rest, chunk.is_huge));
             } else {
                 self.bytes -= chunk.capacity;
             }
         }
-        reused.unwrap_or_else(|| {
+        let (buffer, is_huge) = reused.unwrap_or_else(|| {
             self.bytes += capacity;
-            chunk_buffer(capacity)
-        })
+            (chunk_buffer(capacity, is_heavy), is_heavy)
+        });
+        self.current = Chunk { capacity, is_huge, ..Chunk::default() };
+        buffer
     }
 
     fn evict(&mut self, capacity: usize, found: bool, durable: EntryNumber) -> Option<Chunk> {

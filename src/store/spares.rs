@@ -1,7 +1,7 @@
 //! Spare extents: recycled or newly made, so that the log never waits for a file.
 //!
-//! A sync after writing to space that was only allocated must also update the filesystem's metadata. That doubles the
-//! time of a small commit, so new spares are filled with zeros while the load is light.
+//! A sync after writing to space that was only allocated must also update the filesystem's metadata. That slows a
+//! small commit, so new spares are filled with zeros while the load is light.
 
 use super::{Store, StoreError, error::IoContext, format::FileNumber};
 use crate::runtime::{self, Instant, aligned_buffer};
@@ -10,10 +10,13 @@ use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 const TICK: Duration = Duration::from_secs(1);
 /// Spares beyond the set number are deleted when they have not been needed for this long.
-const SURPLUS_LIFE: Duration = Duration::from_secs(60);
-const FILL_BYTES: usize = 256 << 10;
+const SURPLUS_LIFE: Duration = Duration::from_secs(30);
+/// Small enough to fit between two commits.
+const FILL_BYTES: usize = 64 << 10;
+/// With no commit for this long, filling goes on without waiting for one.
+const QUIET: Duration = Duration::from_millis(100);
 /// Above this rate commits are large, and filling would only take their bandwidth.
-const LIGHT_BYTES_PER_SECOND: f64 = 48e6;
+const LIGHT_BYTES_PER_SECOND: f64 = 24e6;
 const LOAD_WINDOW: Duration = Duration::from_millis(50);
 
 pub(super) struct Spares {
@@ -149,7 +152,7 @@ impl Store {
         Ok(true)
     }
 
-    /// Fills a spare, until the load turns heavy or another is taken. False if the load is heavy now.
+    /// Fills a spare for a tick, or until the load turns heavy or another is taken. False if the load is heavy now.
     async fn fill_one(&self, load: &mut Load) -> Result<bool, StoreError> {
         let mut is_light = || load.is_light(self.state.borrow().log.written_bytes);
         if !is_light() {
@@ -160,11 +163,22 @@ impl Store {
         let (file, path) = (self.files.open_exclusively(number).await?, self.files.path(number));
         let mut zeros = aligned_buffer(FILL_BYTES);
         zeros.resize(FILL_BYTES, 0);
-        let zeros = zeros.freeze();
-        while done < self.options.extent_bytes && is_light() && self.spares_changed.raised().now_or_never().is_none() {
-            // Just after a commit is when the disk is least likely to be wanted.
-            if self.durable() < self.end() {
-                runtime::timeout(LOAD_WINDOW, self.progress.notified()).await;
+        let (zeros, mut quiet_at, mut due_at) = (zeros.freeze(), None, 0);
+        let until = runtime::now() + TICK;
+        while done < self.options.extent_bytes
+            && is_light()
+            && runtime::now() < until
+            && self.spares_changed.raised().now_or_never().is_none()
+        {
+            // Under traffic it goes twice as fast as the log, each piece just after a commit, when the disk is least
+            // likely to be wanted.
+            if quiet_at != Some(self.end()) {
+                quiet_at = runtime::timeout(QUIET, self.progress.notified()).await.is_none().then(|| self.end());
+                let logged = self.state.borrow().log.written_bytes;
+                if logged < due_at {
+                    continue;
+                }
+                due_at = logged + FILL_BYTES as u64 / 2;
             }
             let length = FILL_BYTES.min((self.options.extent_bytes - done) as usize);
             done = match file.write_at(done.into(), zeros.slice(..length)).await.during("fill", &path) {
