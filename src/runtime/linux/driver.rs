@@ -20,6 +20,7 @@ use std::{
 };
 
 const SLICE: Duration = Duration::from_micros(100);
+const SLEEPLESS_MAX: Duration = Duration::from_micros(400);
 /// Tasks that keep waking each other get this many passes before I/O has its turn.
 const PASSES_MAX: usize = 32;
 
@@ -85,7 +86,7 @@ impl Linux {
     async fn drive<T>(&self, future: impl Future<Output = T>) -> T {
         // The future may borrow, so it cannot be a task. A set of one gives it a waker of its own all the same.
         let mut main: futures_util::stream::FuturesUnordered<_> = [self.tasks.counted(future)].into_iter().collect();
-        let mut yielded_at = self.now();
+        let mut courtesy = Courtesy::default();
         loop {
             let mut settled = false;
             for _ in 0..PASSES_MAX {
@@ -99,11 +100,11 @@ impl Linux {
                     break;
                 }
             }
-            self.turn(settled, &mut yielded_at);
+            self.turn(settled, &mut courtesy);
         }
     }
 
-    fn turn(&self, settled: bool, yielded_at: &mut Instant) {
+    fn turn(&self, settled: bool, courtesy: &mut Courtesy) {
         let doorbell = self.doorbell.borrow();
         let mut ring = self.ring.borrow_mut();
         let may_sleep = settled
@@ -117,15 +118,38 @@ impl Linux {
             waker.wake_by_ref();
         }
         let now = self.now();
-        // The kernel thread that syncs for us may be waiting for this core, and would wait a whole tick.
-        if ring.is_syncing() && now - *yielded_at > SLICE {
-            std::thread::yield_now();
-            *yielded_at = now;
+        if ring.is_syncing() {
+            courtesy.yield_if_sleepless(now);
         }
         while let Some(waker) = self.timers.borrow_mut().pop_due(now) {
             waker.wake();
         }
         self.deferred.borrow_mut().drain(..).for_each(Waker::wake);
+    }
+}
+
+/// The kernel thread that syncs for us may be waiting for this core. If we never sleep, it waits a whole tick.
+#[derive(Default)]
+struct Courtesy {
+    checked_at: Instant,
+    sleeps: i64,
+}
+
+impl Courtesy {
+    /// A thread that does sleep must not yield: a busy neighbour would keep the core for milliseconds.
+    fn yield_if_sleepless(&mut self, now: Instant) {
+        if now - self.checked_at < SLEEPLESS_MAX {
+            return;
+        }
+        // SAFETY: zeros are a valid `rusage`, and the call writes only to it.
+        let sleeps = unsafe {
+            let mut usage: libc::rusage = mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage.ru_nvcsw
+        };
+        if mem::replace(self, Self { checked_at: now, sleeps }).sleeps == sleeps {
+            std::thread::yield_now();
+        }
     }
 }
 
