@@ -30,6 +30,8 @@ pub(super) struct Spares {
     next_file: FileNumber,
     /// A store takes no space for spares until it gets data.
     in_use: bool,
+    /// The log is in a file that was not filled.
+    log_is_unfilled: bool,
     news: bool,
 }
 
@@ -39,7 +41,16 @@ impl Spares {
         let written = free.iter().filter(|(_, used)| *used).map(|(file, _)| (*file, runtime::now())).collect();
         let allocated = free.iter().filter(|(_, used)| !used).map(|(file, _)| (*file, 0)).collect();
         let promised = VecDeque::new();
-        Self { extent_bytes, written, allocated, promised, next_file, in_use: false, news: false }
+        Self {
+            extent_bytes,
+            written,
+            allocated,
+            promised,
+            next_file,
+            in_use: false,
+            log_is_unfilled: false,
+            news: false,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -66,7 +77,7 @@ impl Spares {
 
     /// The file for the next extent, and its size.
     pub fn take(&mut self) -> (FileNumber, u32) {
-        self.news = true;
+        (self.news, self.log_is_unfilled) = (true, self.written.is_empty());
         let file = self.take_existing().unwrap_or_else(|| {
             let file = self.new_number();
             self.promised.push_back(file);
@@ -188,12 +199,16 @@ impl Store {
             };
         }
         file.sync().await.during("sync", &path)?;
-        let spares = &mut self.state.borrow_mut().spares;
-        if done == self.options.extent_bytes {
-            spares.recycle(number)
-        } else {
-            spares.allocated.push_front((number, done))
-        }
+        self.change(|state| {
+            if done < self.options.extent_bytes {
+                return state.spares.allocated.push_front((number, done));
+            }
+            state.spares.recycle(number);
+            // The load is light, so the rest of an unfilled extent would take long to use up.
+            if state.spares.log_is_unfilled {
+                state.seal();
+            }
+        });
         Ok(true)
     }
 

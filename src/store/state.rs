@@ -127,7 +127,7 @@ impl State {
     }
 
     /// Lists the extent's batches by replica at its end, and moves to the next.
-    fn seal(&mut self) {
+    pub fn seal(&mut self) {
         let now_ms = runtime::wall_clock_ms();
         self.awaiting_seal.sort_unstable();
         for replica in std::mem::take(&mut self.awaiting_seal) {
