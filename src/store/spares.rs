@@ -190,15 +190,18 @@ impl Store {
                     continue;
                 }
                 due_at = logged + FILL_BYTES as u64 / 2;
+                // That commit's replies go first.
+                runtime::yield_now().await;
             }
             let length = FILL_BYTES.min((self.options.extent_bytes - done) as usize);
-            done = match file.write_at(done.into(), zeros.slice(..length)).await.during("fill", &path) {
+            // Synced at once, or the next commit may have to write the metadata that it changed.
+            done = match file.write_synced_at(done.into(), zeros.slice(..length)).await.during("fill", &path) {
                 // A filesystem that copies on write gains nothing from the rest.
                 Err(error) if error.is_out_of_space() => self.options.extent_bytes,
                 written => written.map(|()| done + length as u32)?,
             };
         }
-        file.sync().await.during("sync", &path)?;
+
         self.change(|state| {
             if done < self.options.extent_bytes {
                 return state.spares.allocated.push_front((number, done));
