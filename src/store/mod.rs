@@ -12,6 +12,7 @@ mod directory;
 pub mod envelope;
 mod error;
 mod extents;
+mod fill;
 mod format;
 mod index;
 mod log;

@@ -1,23 +1,17 @@
 //! Spare extents: recycled or newly made, so that the log never waits for a file.
-//!
-//! A sync after writing to space that was only allocated must also update the filesystem's metadata. That slows a
-//! small commit, so new spares are filled with zeros while the load is light.
 
-use super::{Store, StoreError, error::IoContext, format::FileNumber};
-use crate::runtime::{self, Instant, aligned_buffer};
+use super::{
+    Store, StoreError,
+    fill::{LOAD_WINDOW, Load},
+    format::FileNumber,
+};
+use crate::runtime::{self, Instant};
 use futures_util::FutureExt;
 use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 const TICK: Duration = Duration::from_secs(1);
 /// Spares beyond the set number are deleted when they have not been needed for this long.
 const SURPLUS_LIFE: Duration = Duration::from_secs(30);
-/// Small enough to fit between two commits.
-const FILL_BYTES: usize = 64 << 10;
-/// With no commit for this long, filling goes on without waiting for one.
-const QUIET: Duration = Duration::from_millis(100);
-/// Above this rate commits are large, and filling would only take their bandwidth.
-const LIGHT_BYTES_PER_SECOND: f64 = 24e6;
-const LOAD_WINDOW: Duration = Duration::from_millis(50);
 
 pub(super) struct Spares {
     extent_bytes: u32,
@@ -90,6 +84,22 @@ impl Spares {
         self.written.push_back((file, runtime::now()));
     }
 
+    /// Takes a spare off offer while it is filled, so that no zeros can land on a frame. Also says how far it has been.
+    pub fn begin_filling(&mut self) -> Option<(FileNumber, u32)> {
+        self.allocated.pop_front()
+    }
+
+    /// Returns whether the log should move to that file now.
+    pub fn end_filling(&mut self, file: FileNumber, filled_bytes: u32) -> bool {
+        if filled_bytes < self.extent_bytes {
+            self.allocated.push_front((file, filled_bytes));
+            return false;
+        }
+        self.recycle(file);
+        // The load is light, so the rest of an unfilled extent would take long to use up.
+        self.log_is_unfilled
+    }
+
     fn take_existing(&mut self) -> Option<FileNumber> {
         self.written.pop_back().map(|(file, _)| file).or_else(|| self.allocated.pop_front().map(|(file, _)| file))
     }
@@ -102,7 +112,7 @@ impl Spares {
 
 impl Store {
     pub(super) async fn keep_spares(&self) -> Result<Infallible, StoreError> {
-        let mut load = Load { since: runtime::now(), written_bytes: 0, light: false };
+        let mut load = Load::default();
         let mut next_tick = runtime::now() + TICK;
         loop {
             let is_tick = runtime::now() >= next_tick;
@@ -163,58 +173,6 @@ impl Store {
         Ok(true)
     }
 
-    /// Fills a spare for a tick, or until the load turns heavy or another is taken. False if the load is heavy now.
-    async fn fill_one(&self, load: &mut Load) -> Result<bool, StoreError> {
-        let mut is_light = || load.is_light(self.state.borrow().log.written_bytes);
-        if !is_light() {
-            return Ok(false);
-        }
-        // It is off offer meanwhile, so that no zeros can land on a frame.
-        let Some((number, mut done)) = self.state.borrow_mut().spares.allocated.pop_front() else { return Ok(false) };
-        let (file, path) = (self.files.open_exclusively(number).await?, self.files.path(number));
-        let mut zeros = aligned_buffer(FILL_BYTES);
-        zeros.resize(FILL_BYTES, 0);
-        let (zeros, mut quiet_at, mut due_at) = (zeros.freeze(), None, 0);
-        let until = runtime::now() + TICK;
-        while done < self.options.extent_bytes
-            && is_light()
-            && runtime::now() < until
-            && self.spares_changed.raised().now_or_never().is_none()
-        {
-            // Under traffic it goes twice as fast as the log, each piece just after a commit, when the disk is least
-            // likely to be wanted.
-            if quiet_at != Some(self.end()) {
-                quiet_at = runtime::timeout(QUIET, self.progress.notified()).await.is_none().then(|| self.end());
-                let logged = self.state.borrow().log.written_bytes;
-                if logged < due_at {
-                    continue;
-                }
-                due_at = logged + FILL_BYTES as u64 / 2;
-                // That commit's replies go first.
-                runtime::yield_now().await;
-            }
-            let length = FILL_BYTES.min((self.options.extent_bytes - done) as usize);
-            // Synced at once, or the next commit may have to write the metadata that it changed.
-            done = match file.write_synced_at(done.into(), zeros.slice(..length)).await.during("fill", &path) {
-                // A filesystem that copies on write gains nothing from the rest.
-                Err(error) if error.is_out_of_space() => self.options.extent_bytes,
-                written => written.map(|()| done + length as u32)?,
-            };
-        }
-
-        self.change(|state| {
-            if done < self.options.extent_bytes {
-                return state.spares.allocated.push_front((number, done));
-            }
-            state.spares.recycle(number);
-            // The load is light, so the rest of an unfilled extent would take long to use up.
-            if state.spares.log_is_unfilled {
-                state.seal();
-            }
-        });
-        Ok(true)
-    }
-
     /// Deletes a spare to make room for a file without which no extent could be freed.
     pub(super) async fn give_up_spare(&self) -> Result<bool, StoreError> {
         self.out_of_space.set(true);
@@ -235,22 +193,5 @@ impl Store {
             }
         }
         Ok(())
-    }
-}
-
-struct Load {
-    since: Instant,
-    written_bytes: u64,
-    light: bool,
-}
-
-impl Load {
-    fn is_light(&mut self, written_bytes: u64) -> bool {
-        let window = self.since.elapsed();
-        if window >= LOAD_WINDOW {
-            let light = ((written_bytes - self.written_bytes) as f64) < LIGHT_BYTES_PER_SECOND * window.as_secs_f64();
-            *self = Self { since: runtime::now(), written_bytes, light };
-        }
-        self.light
     }
 }
