@@ -4,6 +4,7 @@ use super::{
     CommitRequest, Committed, GroupError, Limits, Name, NewOffset, Phase, Record, STRING_BYTES_MAX, Turn,
     classic::Classic, offsets::Offsets,
 };
+use crate::runtime::millis;
 use std::time::Duration;
 
 /// The group itself, its index entries, and the first node of each of its trees.
@@ -151,8 +152,4 @@ impl Group {
 fn next_check(limits: &Limits, now: Duration) -> Duration {
     let interval = millis(limits.settings.offsets_retention_check_interval).max(1);
     Duration::from_millis((millis(now) / interval + 1).saturating_mul(interval).unsigned_abs())
-}
-
-fn millis(time: Duration) -> i64 {
-    time.as_millis().try_into().unwrap_or(i64::MAX)
 }

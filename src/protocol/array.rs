@@ -5,7 +5,7 @@ use crate::types::TopicId;
 use std::marker::PhantomData;
 
 /// Produce and Fetch both name topics by id from this version on.
-const TOPIC_IDS_SINCE: i16 = 13;
+pub const TOPIC_IDS_SINCE: i16 = 13;
 
 /// Something that an [`Array`] holds. Reading one consumes at least a byte, so the frame bounds any count.
 pub trait Element<'a>: Sized {

@@ -13,7 +13,7 @@ mod reader;
 mod tests;
 mod writer;
 
-pub use array::{Array, Element, Topic, TopicRef};
+pub use array::{Array, Element, TOPIC_IDS_SINCE, Topic, TopicRef};
 pub use cold::{decode_request, encode_response};
 pub use header::RequestHeader;
 pub use reader::Reader;

@@ -14,13 +14,15 @@ pub mod sync;
 mod task;
 mod time;
 mod timers;
+mod witness;
 
 pub use aligned::{BLOCK, aligned_buffer, chunk_buffer, reclaim_chunk};
 pub use doorbell::Doorbell;
 pub use linux::{StopSignals, block_on};
 pub use platform::ThreadOptions;
 pub use task::{Task, pace, spawn, spawn_thread, yield_now};
-pub use time::{Instant, OncePerSecond, Sleep, now, sleep, sleep_until, timeout, timeout_at, wall_clock_ms};
+pub use time::{Instant, OncePerSecond, Sleep, millis, now, sleep, sleep_until, timeout, timeout_at, wall_clock_ms};
+pub use witness::{set_witness, witness};
 
 /// Unpredictable on Linux, seeded in the simulator.
 pub fn random() -> u64 {

@@ -27,6 +27,11 @@ impl Instant {
     }
 }
 
+/// For arithmetic with the wall clock. It saturates.
+pub fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -1,15 +1,16 @@
 //! Forgets what has outlived its settings: records by time and size, and idle producers.
 
 use super::{Shard, partition::Partition};
-use crate::{protocol::TopicRef, runtime, store::Retention, types::PartitionKey};
-use std::{rc::Rc, time::Duration};
+use crate::{
+    protocol::TopicRef,
+    runtime::{self, millis},
+    store::Retention,
+    types::PartitionKey,
+};
+use std::rc::Rc;
 
 /// What one producer costs one partition, with its list's room to grow.
 const PRODUCER_BYTES: usize = 200;
-
-fn millis(duration: Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
-}
 
 impl Shard {
     pub(super) async fn enforce_retention(self: Rc<Self>) {

@@ -4,7 +4,7 @@ use crate::{
     api::error::{partition_code_for, unknown_topic_code},
     mailbox::Address,
     protocol::{
-        TopicRef,
+        TOPIC_IDS_SINCE, TopicRef,
         fetch::{Partition, Request},
     },
     runtime::sync::Grant,
@@ -18,7 +18,6 @@ use std::{
     rc::Rc,
 };
 
-const TOPIC_IDS_SINCE: i16 = 13;
 const STORAGE_ERROR_SINCE: i16 = 6;
 /// What a slot costs here and on its owner, and a topic beside its name.
 const SLOT_BYTES: usize = 400;

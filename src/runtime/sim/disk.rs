@@ -85,11 +85,6 @@ impl Disk {
         self.ignored_syncs.replace(Some(ending.into()));
     }
 
-    /// Sets how long an operation usually takes at most.
-    pub fn set_latency(&self, usual: Duration) {
-        self.latency.set(usual);
-    }
-
     /// Flips a bit on the medium and in the cache.
     pub fn flip_bit(&self, path: &Path, position: u64, bit: u8) -> io::Result<()> {
         self.find(path)?.file().map(|file| file.borrow_mut().flip_bit(position, bit))
