@@ -14,6 +14,7 @@ pub mod host;
 pub mod mailbox;
 pub mod metadata;
 pub mod net;
+pub mod peer;
 pub mod producer;
 pub mod protocol;
 pub mod replica;

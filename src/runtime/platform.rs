@@ -47,6 +47,10 @@ pub(super) trait Platform {
     fn listen(&self, address: SocketAddr) -> io::Result<(i32, SocketAddr)>;
     fn socket(&self, peer: SocketAddr) -> io::Result<i32>;
     fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>>;
+    /// Whether `resolve` may wait for a name server.
+    fn resolve_blocks(&self) -> bool {
+        false
+    }
     fn peer(&self, socket: i32) -> io::Result<SocketAddr>;
     fn set_buffer_sizes(&self, socket: i32, send: Option<usize>, receive: Option<usize>) -> io::Result<()>;
     /// Ends both directions, so that operations in flight on the socket complete.

@@ -7,8 +7,8 @@ use std::{collections::BTreeSet, fs, path::Path};
 const FLOORS: &[&[&str]] = &[
     &["types"],
     &["host", "runtime", "batch", "protocol", "config", "metadata"],
-    &["producer", "replica", "group", "controller", "store", "net"],
-    &["mailbox", "shard", "coordinator", "cluster"],
+    &["producer", "replica", "group", "controller", "store", "net", "peer"],
+    &["mailbox", "shard", "coordinator", "quorum", "cluster"],
     &["client", "api"],
     &["bench", "server"],
     &["cli"],

@@ -139,6 +139,10 @@ impl Platform for Linux {
         Ok((host, port).to_socket_addrs()?.collect())
     }
 
+    fn resolve_blocks(&self) -> bool {
+        true
+    }
+
     fn peer(&self, socket: i32) -> io::Result<SocketAddr> {
         let peer = borrow(socket, |socket| SockRef::from(&socket).peer_addr())?.as_socket().expect("a TCP address");
         Ok(SocketAddr::new(peer.ip().to_canonical(), peer.port()))

@@ -1,0 +1,32 @@
+//! Reaching another node by its address.
+
+use crate::runtime::{self, net::Socket};
+use std::{fmt, io, time::Duration};
+
+/// How long a silent address may keep a name's further addresses waiting.
+const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// Connects to the first of the host's addresses that answers. The caller sets the time limit.
+pub async fn dial(host: &str, port: u16) -> io::Result<Socket> {
+    let addresses = runtime::look_up(host, port).await?;
+    let (&last, others) = addresses.split_last().ok_or_else(|| io::Error::other(format!("{host} has no address")))?;
+    for &address in others {
+        if let Some(Ok(socket)) = runtime::timeout(NEXT_ADDRESS_AFTER, Socket::connect(address)).await {
+            return Ok(socket);
+        }
+    }
+    Socket::connect(last).await
+}
