@@ -57,7 +57,7 @@ pub fn describe_topic(
 pub fn describe_broker(settings: &Settings, cluster: &Overrides, broker: &Overrides) -> Vec<Described> {
     let layers = Layers { settings, cluster, broker };
     let known = BROKER.sorted().map(|key| {
-        let value = layers.places(std::slice::from_ref(&key.name)).next().map(|place| place.value_for(key));
+        let value = layers.broker_value(key.name);
         let names = if key.synonyms.is_empty() { std::slice::from_ref(&key.name) } else { key.synonyms };
         (key, describe(key, value, starting_at(key.name, layers.places(names))))
     });
@@ -131,6 +131,12 @@ impl<'a> Layers<'a> {
     pub fn topic_value(self, key: &'static Key, topic: &'a Overrides) -> Option<String> {
         let place = Place::on_topic(key, topic).or_else(|| self.places(key.synonyms).next());
         place.map(|place| place.value_for(key)).or_else(|| key.default.map(String::from))
+    }
+
+    /// The value in force under one broker key's own name, in its normal spelling.
+    pub fn broker_value(self, name: &str) -> Option<String> {
+        let key = BROKER.known(name);
+        self.places(std::slice::from_ref(&key.name)).next().map(|place| place.value_for(key))
     }
 
     fn places(self, names: &'static [&'static str]) -> impl Iterator<Item = Place<'a>> {

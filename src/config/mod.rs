@@ -17,6 +17,7 @@ mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod topic;
 mod validate;
 mod values;
@@ -25,8 +26,10 @@ pub use error::{ConfigError, LoadError, Origin};
 pub use key::Kind;
 pub use layers::{Described, Source, Synonym, describe_broker, describe_cluster, describe_topic};
 pub use listeners::Listener;
+pub use quorum::QuorumAddress;
 pub use screen::Notice;
 pub use settings::{GroupSettings, Settings};
+pub use throttle::{ThrottleRates, Throttled};
 pub use topic::TopicConfig;
 pub use validate::{Edit, Scope, validate_broker, validate_topic};
 

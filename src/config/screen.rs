@@ -6,7 +6,7 @@ use super::properties::Entry;
 use super::table::{BROKER, JVM_METRICS, NO_QUOTAS, NO_SECURITY, OBSOLETE};
 use super::validate::check_broker_retention;
 use super::values::Values;
-use super::{ConfigError, LoadError, Origin, Scope};
+use super::{ConfigError, LoadError, Origin, Scope, Settings};
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 /// Something that the operator should hear once, at start.
@@ -110,14 +110,27 @@ fn caveat(key: &Key, value: &str) -> Option<&'static str> {
         "admin.listener" => Some("accepted, but the admin endpoint is not served yet"),
         "metric.reporters" | "kafka.metrics.reporters" if !value.is_empty() => Some(JVM_METRICS),
         "log.cleanup.policy" if value.contains("compact") => Some("records need keys, but none is removed yet"),
-        "min.insync.replicas" | "offsets.topic.replication.factor" if value != "1" => {
-            Some("counts as 1, since this broker holds the only replica")
-        }
-        "default.replication.factor" if value != "1" => {
-            Some("there is one broker, so a topic can be created only by asking for one replica")
-        }
         _ => None,
     }
+}
+
+/// Replica counts that do not suit the size of the cluster.
+pub(super) fn replication_caveats(settings: &Settings) -> impl Iterator<Item = Notice> {
+    settings.given.iter().filter_map(|(key, value)| {
+        let caveat = match (key.as_str(), value == "1") {
+            ("min.insync.replicas" | "offsets.topic.replication.factor", false) if settings.is_alone() => {
+                "counts as 1, since this broker holds the only replica"
+            }
+            ("default.replication.factor", false) if settings.is_alone() => {
+                "there is one broker, so a topic can be created only by asking for one replica"
+            }
+            ("offsets.topic.replication.factor", true) if settings.quorum.len() > 1 => {
+                "with one replica, a group stops while its broker is down, and loses its offsets with that disk"
+            }
+            _ => return None,
+        };
+        Some(Notice::Caveat { key: key.clone(), caveat })
+    })
 }
 
 /// A key that is not in the table, and need not stop the start.

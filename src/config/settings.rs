@@ -1,11 +1,13 @@
 //! The settings that are fixed for the life of the process.
 
 use super::key::items;
-use super::listeners::{self, Listener};
+use super::listeners::{self, Listener, Listeners};
 use super::properties::{self, Entry};
+use super::quorum::{Node, QuorumAddress};
 use super::screen::{self, Notice};
+use super::table::{NO_PLUGINS, RACK_AWARE_SELECTOR};
 use super::values::Values;
-use super::{LoadError, Origin, Overrides, error::excerpt, providers, quorum};
+use super::{LoadError, Origin, Overrides, error::excerpt, providers};
 use crate::{host, types::BrokerId};
 use std::path::{Path, PathBuf};
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
@@ -16,13 +18,39 @@ const SHARD_MEMORY_BYTES_DEFAULT_MAX: usize = 1 << 30;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub node_id: BrokerId,
+    pub is_broker: bool,
+    pub is_controller: bool,
     pub rack: Option<String>,
     /// Absolute.
     pub log_dir: PathBuf,
     /// Absolute. The same as `log_dir` unless it was set.
     pub metadata_dir: PathBuf,
-    /// For clients only, and never empty.
+    /// For clients and brokers. Empty exactly if this node is not a broker.
     pub listeners: Vec<Listener>,
+    /// The name of the one among `listeners` that other brokers connect to.
+    pub peer_listener: String,
+    /// `None` on a node that is only a broker, and on a lone node that has none configured.
+    pub controller_listener: Option<Listener>,
+    /// The voters, or else the bootstrap servers. Empty for a lone node.
+    pub quorum: Vec<QuorumAddress>,
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+    /// About how long a silent Raft leader lasts.
+    pub election_timeout: Duration,
+    pub controlled_shutdown: bool,
+    pub auto_leader_rebalance: bool,
+    pub leader_imbalance_check_interval: Duration,
+    pub replica_lag_max: Duration,
+    pub replica_stall_max: Duration,
+    pub high_watermark_interval: Duration,
+    pub replica_zero_copy: bool,
+    pub rack_aware_fetch: bool,
+    /// This and the next two are what this node's own file says. Topics and admin clients can override them.
+    pub min_in_sync: Option<u16>,
+    pub unclean_election: bool,
+    pub buffered: bool,
+    /// Makes the node behave as a release that knows no higher feature level.
+    pub feature_level_max: Option<i16>,
     pub shards: usize,
     /// For the whole process.
     pub memory_bytes: usize,
@@ -57,6 +85,8 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub struct GroupSettings {
     pub offsets_partitions: i32,
+    /// `None` unless the operator set it, and on a node that no other can join.
+    pub offsets_replication_factor: Option<i16>,
     pub offsets_retention: Duration,
     pub offsets_retention_check_interval: Duration,
     pub offset_metadata_bytes_max: usize,
@@ -92,7 +122,9 @@ impl Settings {
         let working_dir = std::env::current_dir().map_err(|source| LoadError::Read { path: ".".into(), source })?;
         let machine =
             Machine { cores: host::cores().len(), memory_bytes: host::memory_bytes(), name: host::name(), working_dir };
-        Ok((Self::new(values, &machine)?, notices))
+        let settings = Self::new(values, &machine)?;
+        notices.extend(screen::replication_caveats(&settings));
+        Ok((settings, notices))
     }
 
     /// The same on every host, and with no I/O: as if on `localhost`, with one core and 1 GiB, in `/`.
@@ -106,8 +138,18 @@ impl Settings {
         Self::new(screen::screen(entries, &mut Vec::new())?, machine)
     }
 
+    /// Whether this node is a whole cluster that no other node can join.
+    pub fn is_alone(&self) -> bool {
+        self.is_controller && self.controller_listener.is_none()
+    }
+
     fn new(values: Values, machine: &Machine) -> Result<Self, LoadError> {
-        let node_id = quorum::sole_node(&values)?;
+        let node = Node::new(&values)?;
+        let node_id = node.id;
+        let listeners = Listeners::new(&values, &node, &machine.name)?;
+        let is_alone = node.is_controller && listeners.controller.is_none();
+        let (session_timeout, heartbeat_interval) = session(&values)?;
+        let (replicas, in_sync) = if node.has_company() { ("3", "2") } else { ("1", "1") };
         let log_dir = log_dir(&values, machine)?;
         let (shards, memory_bytes) = shards_and_memory(&values, machine)?;
         let extent_bytes: u64 = values.get("store.extent.bytes");
@@ -119,17 +161,47 @@ impl Settings {
             ("broker.id".into(), node_id.to_string()),
             ("shards".into(), shards.to_string()),
             ("memory.bytes".into(), memory_bytes.to_string()),
+            ("default.replication.factor".into(), replicas.into()),
+            ("offsets.topic.replication.factor".into(), replicas.into()),
+            ("min.insync.replicas".into(), in_sync.into()),
         ]);
         derived.retain(|name, _| !values.is_given(name));
         Ok(Self {
             node_id,
+            is_broker: node.is_broker,
+            is_controller: node.is_controller,
             rack: Some(values.text("broker.rack").to_owned()).filter(|rack| !rack.is_empty()),
             metadata_dir: match values.text("metadata.log.dir") {
                 "" => log_dir.clone(),
                 _ => directory(&values, "metadata.log.dir", machine)?,
             },
             log_dir,
-            listeners: listeners::client_listeners(&values, &machine.name)?,
+            listeners: listeners.clients,
+            peer_listener: listeners.peer,
+            controller_listener: listeners.controller,
+            quorum: if is_alone { Vec::new() } else { node.quorum },
+            session_timeout,
+            heartbeat_interval,
+            election_timeout: values.millis("controller.quorum.election.timeout.ms"),
+            controlled_shutdown: values.get("controlled.shutdown.enable"),
+            auto_leader_rebalance: values.get("auto.leader.rebalance.enable"),
+            leader_imbalance_check_interval: values.seconds("leader.imbalance.check.interval.seconds"),
+            replica_lag_max: values.millis("replica.lag.time.max.ms"),
+            replica_stall_max: values.millis("replica.stall.time.max.ms"),
+            high_watermark_interval: values.millis("replica.high.watermark.checkpoint.interval.ms"),
+            replica_zero_copy: values.get("replica.socket.zero.copy"),
+            rack_aware_fetch: match values.text("replica.selector.class") {
+                "" => false,
+                RACK_AWARE_SELECTOR => true,
+                _ => {
+                    let reason = format!("{NO_PLUGINS}; the built-in selector is {RACK_AWARE_SELECTOR}");
+                    return Err(values.unsupported("replica.selector.class", reason));
+                }
+            },
+            min_in_sync: values.optional("min.insync.replicas").map(|count: u32| count.try_into().unwrap_or(u16::MAX)),
+            unclean_election: values.get("unclean.leader.election.enable"),
+            buffered: values.text("durability") == "buffered",
+            feature_level_max: values.optional("feature.level.max"),
             shards,
             memory_bytes,
             request_bytes_max: values.get("socket.request.max.bytes"),
@@ -148,10 +220,8 @@ impl Settings {
             auto_create_topics: values.get("auto.create.topics.enable"),
             delete_topic_enable: values.get("delete.topic.enable"),
             default_partitions: values.get("num.partitions"),
-            default_replication_factor: values
-                .is_given("default.replication.factor")
-                .then(|| values.get("default.replication.factor")),
-            groups: GroupSettings::new(&values)?,
+            default_replication_factor: values.optional("default.replication.factor"),
+            groups: GroupSettings::new(&values, is_alone)?,
             given: values.to_overrides(),
             derived,
             unknown_keys: values.unknown_keys,
@@ -160,7 +230,7 @@ impl Settings {
 }
 
 impl GroupSettings {
-    fn new(values: &Values) -> Result<Self, LoadError> {
+    fn new(values: &Values, is_alone: bool) -> Result<Self, LoadError> {
         let session_timeout_min = values.millis("group.min.session.timeout.ms");
         let session_timeout_max = values.millis("group.max.session.timeout.ms");
         if session_timeout_min > session_timeout_max {
@@ -168,6 +238,7 @@ impl GroupSettings {
         }
         Ok(Self {
             offsets_partitions: values.get("offsets.topic.num.partitions"),
+            offsets_replication_factor: values.optional("offsets.topic.replication.factor").filter(|_| !is_alone),
             offsets_retention: Duration::from_mins(values.get("offsets.retention.minutes")),
             offsets_retention_check_interval: values.millis("offsets.retention.check.interval.ms"),
             offset_metadata_bytes_max: values.get("offset.metadata.max.bytes"),
@@ -181,6 +252,19 @@ impl GroupSettings {
 
 fn overriding((key, value): (&str, &str)) -> Entry {
     Entry { key: key.trim().into(), value: value.into(), origin: Origin::Override }
+}
+
+fn session(values: &Values) -> Result<(Duration, Duration), LoadError> {
+    const TIMEOUT: &str = "broker.session.timeout.ms";
+    const INTERVAL: &str = "broker.heartbeat.interval.ms";
+    let (timeout, interval) = (values.millis(TIMEOUT), values.millis(INTERVAL));
+    if interval < timeout {
+        Ok((timeout, interval))
+    } else if values.is_given(INTERVAL) {
+        Err(values.invalid(INTERVAL, format!("it must be below {TIMEOUT}, which is {}", timeout.as_millis())))
+    } else {
+        Err(values.invalid(TIMEOUT, format!("it must be above {INTERVAL}, which is {}", interval.as_millis())))
+    }
 }
 
 fn log_dir(values: &Values, machine: &Machine) -> Result<PathBuf, LoadError> {

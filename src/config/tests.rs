@@ -6,6 +6,8 @@ use crate::types::BrokerId;
 use std::{path::Path, time::Duration};
 
 const SAMPLE: &str = include_str!("../../tests/fixtures/kafka-sample.properties");
+const BROKER_SAMPLE: &str = include_str!("../../tests/fixtures/kafka-broker.properties");
+const CONTROLLER_SAMPLE: &str = include_str!("../../tests/fixtures/kafka-controller.properties");
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Loads a file. Notices and the error come back as the operator reads them.
@@ -57,6 +59,54 @@ fn kafkas_sample_loads_with_one_notice_however_it_was_saved() {
         assert!(matches!(&notices[..], [one] if one.contains("num.network.threads, num.io.threads")), "{notices:?}");
     }
     assert_eq!(load("\u{feff}node.id=7", &[]).unwrap().0.node_id, BrokerId(7));
+}
+
+#[test]
+fn roles_decide_which_listeners_a_node_has() {
+    let controller = |settings: &Settings| {
+        settings.controller_listener.as_ref().map(|l| format!("{} {} {}", l.bind_host, l.advertised_host, l.port))
+    };
+    let bootstrap = [QuorumAddress { id: None, host: "localhost".into(), port: 9093 }];
+    let broker = load(BROKER_SAMPLE, &[]).unwrap().0;
+    assert_eq!((broker.is_broker, broker.is_controller, controller(&broker)), (true, false, None));
+    assert_eq!((&broker.quorum[..], broker.peer_listener.as_str()), (&bootstrap[..], "PLAINTEXT"));
+    let only = load(CONTROLLER_SAMPLE, &[]).unwrap().0;
+    assert_eq!((only.is_broker, only.listeners.len()), (false, 0));
+    assert_eq!(controller(&only).unwrap(), "0.0.0.0 localhost 9093");
+    let voters = ["controller.quorum.voters=1@one:9093,2@two:9093", "advertised.listeners="];
+    let (voter, notices) = load(SAMPLE, &voters).unwrap();
+    assert_eq!((controller(&voter).unwrap().as_str(), voter.quorum.len()), ("0.0.0.0 one 9093", 2));
+    assert!(notices.last().unwrap().contains("with one replica"), "{notices:?}");
+    let sole = load("controller.quorum.voters=1@a:1\noffsets.topic.replication.factor=3", &[]).unwrap().0;
+    assert!(sole.is_alone() && sole.quorum.is_empty() && sole.groups.offsets_replication_factor.is_none());
+
+    let both = "listeners=PLAINTEXT://:1,CONTROLLER://:2";
+    assert!(load(BROKER_SAMPLE, &[both]).unwrap_err().contains("process.roles lacks controller"));
+    assert!(load(CONTROLLER_SAMPLE, &[both]).unwrap_err().contains("process.roles lacks broker"));
+    let secure = "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SSL";
+    assert!(load(BROKER_SAMPLE, &[secure]).unwrap_err().contains("listener CONTROLLER uses SSL"));
+}
+
+#[test]
+fn throttles_and_durability_follow_the_levels() {
+    let settings = Settings::from_pairs(&[("durability", "buffered")]).unwrap();
+    let none = &Overrides::new();
+    let topic = |pairs: &[_]| TopicConfig::resolve(&settings, none, none, &overrides(pairs));
+    assert!(topic(&[]).buffered);
+    assert!(!topic(&[("durability", "synced")]).buffered && !topic(&[("flush.messages", "1")]).buffered);
+    let moving = topic(&[
+        ("leader.replication.throttled.replicas", "0:1, 2:3"),
+        ("follower.replication.throttled.replicas", "*"),
+    ]);
+    assert!(moving.leader_throttled.contains(2, BrokerId(3)) && !moving.leader_throttled.contains(0, BrokerId(3)));
+    assert!(
+        moving.follower_throttled.contains(9, BrokerId(9)) && !topic(&[]).leader_throttled.contains(0, BrokerId(1))
+    );
+    let rate = |bytes| overrides(&[("leader.replication.throttled.rate", bytes)]);
+    assert_eq!(
+        ThrottleRates::resolve(&settings, &rate("5"), &rate("7")),
+        ThrottleRates { leader: Some(7), follower: None }
+    );
 }
 
 #[test]
@@ -112,16 +162,30 @@ fn what_is_wrong_or_unsafe_to_ignore_stops_the_start() {
         ("listeners=C://:1\ncontroller.listener.names=C", "none of them is for clients"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "cannot connect to 0.0.0.0"),
         ("advertised.listeners=OTHER://a:1", "none named OTHER"),
-        ("process.roles=broker", "both roles"),
-        ("controller.quorum.voters=1@a:1,2@b:1", "no replication"),
-        ("controller.quorum.voters=2@a:1", "its id is 1"),
+        ("process.roles=", "expected broker, controller or"),
+        ("process.roles=broker", "set controller.quorum.bootstrap.servers"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "set node.id"),
+        ("node.id=1\ncontroller.quorum.voters=1@a:1,2@b:1", "needs a listener for the quorum"),
+        ("controller.quorum.bootstrap.servers=a:1", "needs a listener for the quorum"),
+        ("controller.quorum.voters=2@a:1", "its id, 1, is not listed"),
+        ("controller.quorum.voters=1@a:1,b:1", "b:1 should be written id@host:port"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "the id 1 is used twice"),
+        ("controller.quorum.voters=1@a:1,2@a:1", "a:1 is used twice"),
+        ("controller.quorum.voters=1@0.0.0.0:1", "cannot connect to 0.0.0.0"),
+        ("controller.quorum.bootstrap.servers=1@a:1", "should be written host:port"),
+        ("node.id=1\nprocess.roles=broker\ncontroller.quorum.voters=1@a:1", "process.roles lacks controller"),
+        ("node.id=2\nprocess.roles=broker\ncontroller.quorum.voters=1@a:1", "could not reach this one"),
+        ("inter.broker.listener.name=INNER", "not the controller's: PLAINTEXT"),
+        ("broker.heartbeat.interval.ms=3000", "below broker.session.timeout.ms, which is 3000"),
+        ("broker.session.timeout.ms=100", "above broker.heartbeat.interval.ms, which is 500"),
+        ("replica.selector.class=a.B", "plugins"),
         ("node.id=1\nbroker.id=2", "must equal node.id"),
         ("create.topic.policy.class.name=a.B", "plugins"),
         ("config.providers=v\nconfig.providers.v.class=a.Vault", "plugins"),
         ("remote.log.storage.system.enable=TRUE", "no remote storage"),
         ("log.cleaner.max.compaction.lag.ms=1000", "erasure"),
         ("compression.type=zstd", "on the producer"),
-        ("durability=buffered", "no weaker mode"),
+        ("durability=none", "expected synced or buffered"),
         ("shards=2\nmemory.bytes=67108863", "at least 67108864"),
     ];
     for (text, expected) in cases {

@@ -3,7 +3,7 @@
 use super::key::items;
 use super::layers::Layers;
 use super::table::TOPIC;
-use super::{Overrides, Settings};
+use super::{Overrides, Settings, Throttled};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,10 @@ pub struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    /// A replica counts once its write has completed, synced or not.
+    pub buffered: bool,
+    pub leader_throttled: Throttled,
+    pub follower_throttled: Throttled,
 }
 
 impl TopicConfig {
@@ -39,6 +43,10 @@ impl TopicConfig {
             log_append_time: text("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
+            // Syncing every write is the only way we have to meet a limit on what stays unsynced.
+            buffered: text("durability") == "buffered" && number("flush.messages").min(number("flush.ms")) == i64::MAX,
+            leader_throttled: Throttled::parse(&text("leader.replication.throttled.replicas")),
+            follower_throttled: Throttled::parse(&text("follower.replication.throttled.replicas")),
         }
     }
 }

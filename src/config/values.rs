@@ -5,6 +5,8 @@ use super::table::BROKER;
 use super::{ConfigError, LoadError, Origin, Overrides};
 use std::{collections::BTreeMap, time::Duration};
 
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 #[derive(Default)]
 pub(super) struct Values {
     given: BTreeMap<&'static str, (String, Origin)>,
@@ -46,8 +48,11 @@ impl Values {
 
     /// Cut to a century, so that adding it to an instant cannot overflow. Negative means as long.
     pub fn millis(&self, name: &str) -> Duration {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
         self.optional(name).map_or(CENTURY, Duration::from_millis).min(CENTURY)
+    }
+
+    pub fn seconds(&self, name: &str) -> Duration {
+        (self.millis(name) * 1000).min(CENTURY)
     }
 
     pub fn invalid(&self, name: &str, reason: impl Into<String>) -> LoadError {

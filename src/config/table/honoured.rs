@@ -1,20 +1,21 @@
-//! Broker keys that take effect, other than the defaults for topics. Each is read once, at start.
+//! Broker keys that take effect, other than the defaults for topics. All but the throttles are read at start.
 
-use super::{INT_MAX, Key, Kind::*, key};
+use super::{INT_MAX, Key, Kind::*, LONG_MAX, key};
 
 #[rustfmt::skip]
 pub(super) fn keys() -> Vec<Key> {
     vec![
         key("node.id", Int).or("1").min(0).vital()
-            .does("This broker's id. A data directory keeps the id it was made with."),
+            .does("This node's id, which is required in a cluster. A data directory keeps the id it was made with."),
         key("broker.id", Int).or("-1").min(-1).vital().does("The older name of `node.id`."),
-        key("broker.rack", String).does("The rack that clients are told this broker is in."),
+        key("broker.rack", String).does("Replicas are spread over racks, and consumers can read from their own."),
         key("process.roles", List).or("broker,controller").one_of(&["broker", "controller"]).vital()
-            .does("Must name both roles."),
+            .does("A broker stores partitions and serves clients. A controller keeps the cluster's metadata."),
         key("controller.quorum.voters", List).or("").vital()
-            .does("If set, must name this node alone, as `id@host:port`."),
+            .does("The controllers that found the cluster, as `id@host:port`. A controller must be among them."),
         key("controller.quorum.bootstrap.servers", List).or("").vital()
-            .does("If set, must be one address: this node's."),
+            .does("The same as `host:port`, used when `controller.quorum.voters` is not set. A controller that is \
+                   not among them only joins."),
         key("log.dirs", List).vital().does("The data directory, created if it is missing. Only one is supported."),
         key("log.dir", List).or("data").vital().does("Used when `log.dirs` is not set."),
         key("metadata.log.dir", String).vital().does("Where the metadata log is kept, if not in the data directory."),
@@ -28,8 +29,39 @@ pub(super) fn keys() -> Vec<Key> {
             .or("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").vital()
             .does("Each listener's protocol, as `NAME:PROTOCOL`. Every listener in use must be `PLAINTEXT`."),
         key("controller.listener.names", List).vital()
-            .does("The listeners that are not for clients. A quorum of one has no use for them, so they are not \
-                   opened."),
+            .does("The listeners that are not for clients. A controller opens the first, for the quorum and for \
+                   brokers' sessions."),
+        key("inter.broker.listener.name", String).vital()
+            .does("The listener that other brokers replicate to. By default `PLAINTEXT`, or else the first."),
+        key("controller.quorum.election.timeout.ms", Int).or("1000").min(10)
+            .does("About how long the voters wait for a silent active controller before they elect another."),
+        key("broker.session.timeout.ms", Int).or("3000").min(2)
+            .does("How long the controller waits for a silent broker before it moves that broker's leaders."),
+        key("broker.heartbeat.interval.ms", Int).or("500").min(1).does("How often a broker reports to the controller."),
+        key("controlled.shutdown.enable", Boolean).or("true")
+            .does("Whether a broker hands its partitions to other leaders before it stops."),
+        key("auto.leader.rebalance.enable", Boolean).or("true")
+            .does("Whether the controller moves leadership back to each partition's first replica."),
+        key("leader.imbalance.check.interval.seconds", Long).or("300").min(1).does("How often it does so."),
+        key("replica.lag.time.max.ms", Long).or("30000").min(1)
+            .does("How long a follower may stay behind before it leaves the in-sync replicas."),
+        key("replica.stall.time.max.ms", Long).or("2000").min(1)
+            .does("The same for a follower that makes no progress at all, if `min.insync.replicas` remain without it."),
+        key("replica.high.watermark.checkpoint.interval.ms", Long).or("5000").min(1)
+            .does("How often a replica notes its high watermark on disk."),
+        key("replica.socket.zero.copy", Boolean).or("false")
+            .does("Whether batches go to followers with io_uring's zero-copy send. It saves nothing on loopback."),
+        key("replica.selector.class", String)
+            .does("With `org.apache.kafka.common.replica.RackAwareReplicaSelector`, a consumer that sets \
+                   `client.rack` reads from an in-sync replica in that rack."),
+        key("leader.replication.throttled.rate", Long).or(LONG_MAX).min(0).dynamic().hidden()
+            .does("The bytes a second that throttled leaders send to replicas that are not in sync. It can be \
+                   changed at run time."),
+        key("follower.replication.throttled.rate", Long).or(LONG_MAX).min(0).dynamic().hidden()
+            .does("The bytes a second that throttled followers receive while they are not in sync. It can be \
+                   changed at run time."),
+        key("feature.level.max", Short).min(1)
+            .does("Makes the node behave as a release that knows no higher feature level, to rehearse an upgrade."),
         key("config.providers", List).or("").does("Names for the providers that `${name:path:key}` may use."),
         key("shards", Int).between(1, 256)
             .does("How many threads serve clients and store data. By default one for each core that the CPU \
@@ -60,13 +92,17 @@ pub(super) fn keys() -> Vec<Key> {
             .does("Whether asking for an unknown topic's metadata may create it."),
         key("delete.topic.enable", Boolean).or("true").vital().does("Whether topics may be deleted."),
         key("num.partitions", Int).or("1").min(1).does("The partitions of a topic that is created without a count."),
-        key("default.replication.factor", Int).or("1").between(1, 32767).vital()
-            .does("The replicas of a topic that is created without a count. Above 1, such topics cannot be created."),
+        key("default.replication.factor", Int).between(1, 32767).vital()
+            .does("The replicas of a topic that is created without a count. By default 3, or the number of \
+                   brokers if that is smaller."),
         key("log.retention.check.interval.ms", Long).or("300000").min(1).does("How often retention is applied."),
         key("producer.id.expiration.ms", Int).or("86400000").min(1)
             .does("How long a partition remembers a silent idempotent producer."),
         key("offsets.topic.num.partitions", Int).or("50").min(1)
             .does("The partitions of `__consumer_offsets`, when it is first created."),
+        key("offsets.topic.replication.factor", Short).min(1).vital()
+            .does("Its replicas. If set, groups wait until there are that many brokers. By default 3, or the \
+                   number of brokers if that is smaller."),
         key("offsets.retention.minutes", Int).or("10080").min(1).vital()
             .does("How long the offsets of an empty group are kept."),
         key("offsets.retention.check.interval.ms", Long).or("600000").min(1)

@@ -1,6 +1,6 @@
 //! Broker keys that have no effect here, and that are safe to ignore.
 
-use super::topic::{NO_CLEANER, NO_FOLLOWERS, NO_GROUP_KINDS, NO_TIERS};
+use super::topic::{NO_CLEANER, NO_GROUP_KINDS, NO_TIERS};
 use super::{INT_MAX, Key, Kind::*, LONG_MAX, ignored, key};
 
 pub const JVM_METRICS: &str = "There is no JVM, so JMX dashboards and metrics reporters get no data";
@@ -224,17 +224,12 @@ pub(super) fn keys() -> Vec<Key> {
             ],
         ),
         ignored(
-            NO_FOLLOWERS,
+            "These tune Kafka's own Raft and its followers' fetching; here leaders push their batches",
             &[
-                key("auto.leader.rebalance.enable", Boolean).or("true"),
-                key("broker.heartbeat.interval.ms", Int).or("2000"),
-                key("broker.session.timeout.ms", Int).or("9000"),
-                key("controlled.shutdown.enable", Boolean).or("true"),
                 key("controller.performance.always.log.threshold.ms", Long).or("2000").min(0).hidden(),
                 key("controller.performance.sample.period.ms", Long).or("60000").min(100).hidden(),
                 key("controller.quorum.append.linger.ms", Int).or("25").min(0),
                 key("controller.quorum.election.backoff.max.ms", Int).or("1000").min(0),
-                key("controller.quorum.election.timeout.ms", Int).or("1000").min(0),
                 key("controller.quorum.fetch.max.bytes", Int).or("1048576").min(1),
                 key("controller.quorum.fetch.snapshot.max.bytes", Int).or("1048576").min(1),
                 key("controller.quorum.fetch.timeout.ms", Int).or("2000").min(0),
@@ -242,27 +237,19 @@ pub(super) fn keys() -> Vec<Key> {
                 key("controller.quorum.retry.backoff.ms", Int).or("20").min(0),
                 key("controller.socket.timeout.ms", Int).or("30000"),
                 key("initial.broker.registration.timeout.ms", Int).or("60000"),
-                key("inter.broker.listener.name", String),
-                key("leader.imbalance.check.interval.seconds", Long).or("300").min(1),
                 key("num.replica.alter.log.dirs.threads", Int),
                 key("num.replica.fetchers", Int).or("1").min(1).dynamic(),
-                key("offsets.topic.replication.factor", Short).or("3").min(1),
                 key("replica.fetch.backoff.ms", Int).or("1000").min(0),
                 key("replica.fetch.max.bytes", Int).or("1048576").min(0),
                 key("replica.fetch.min.bytes", Int).or("1"),
                 key("replica.fetch.response.max.bytes", Int).or("10485760").min(0),
                 key("replica.fetch.wait.max.ms", Int).or("500"),
-                key("replica.high.watermark.checkpoint.interval.ms", Long).or("5000"),
-                key("replica.lag.time.max.ms", Long).or("30000"),
-                key("replica.selector.class", String),
                 key("replica.socket.receive.buffer.bytes", Int).or("65536"),
                 key("replica.socket.timeout.ms", Int).or("30000"),
                 key("request.timeout.ms", Int).or("30000"),
                 key("socket.connection.setup.timeout.max.ms", Long).or("30000"),
                 key("socket.connection.setup.timeout.ms", Long).or("10000"),
                 key("unclean.leader.election.interval.ms", Long).or("300000").min(1).hidden(),
-                key("leader.replication.throttled.rate", Long).or(LONG_MAX).min(0).dynamic().hidden(),
-                key("follower.replication.throttled.rate", Long).or(LONG_MAX).min(0).dynamic().hidden(),
                 key("replica.alter.log.dirs.io.max.bytes.per.second", Long).or(LONG_MAX).min(0).dynamic().hidden(),
             ],
         ),

@@ -127,5 +127,7 @@ impl Key {
     }
 }
 
+pub(super) const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
 const INT_MAX: &str = "2147483647";
 const LONG_MAX: &str = "9223372036854775807";

@@ -135,7 +135,7 @@ pub(super) fn keys() -> Vec<Key> {
         refused("there are no transactions yet", &[key("transaction.two.phase.commit.enable", Boolean).or("false")]),
         refused("the only data directory cannot be closed to new partitions", &[key("cordoned.log.dirs", List).or("")]),
         refused(
-            "this node cannot join another quorum yet",
+            "a new controller votes only once it is added, with kafka-metadata-quorum.sh add-controller",
             &[key("controller.quorum.auto.join.enable", Boolean).or("false")],
         ),
     ]

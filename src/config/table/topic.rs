@@ -5,7 +5,6 @@ use super::{Class, Key, Kind::*, LONG_MAX, Range, ignored, key, refused};
 pub(super) const NO_SEGMENTS: &str = "Partitions share one log of extents, so there are no segment files to tune";
 pub(super) const NO_CLEANER: &str = "Compaction removes nothing yet";
 pub(super) const NO_TIERS: &str = "There is no remote storage";
-pub(super) const NO_FOLLOWERS: &str = "A single broker holds the only replica and is the only voter";
 pub(super) const NO_GROUP_KINDS: &str = "Only classic consumer groups are served";
 
 #[rustfmt::skip]
@@ -34,15 +33,24 @@ pub(super) fn keys() -> Vec<Key> {
         key("message.timestamp.after.max.ms", Long).or("3600000").min(0)
             .inherits(&["log.message.timestamp.after.max.ms"])
             .does("How far a producer's timestamp may lie ahead of the broker's clock."),
+        key("durability", String).or("synced").one_of(&["synced", "buffered"]).inherits(&["durability"]).vital()
+            .does("With `synced`, a replica counts once it has synced the batch. With `buffered` it counts once \
+                   its write has completed, and `acks=1` means the leader alone. Internal topics are always synced."),
         key("flush.messages", Long).or(LONG_MAX).min(1).inherits(&["log.flush.interval.messages"])
-            .does("Always met: every batch is synced before it is acknowledged."),
+            .does("Always met: any limit makes the topic `synced`, whatever `durability` says."),
         key("flush.ms", Long).or(LONG_MAX).min(0)
             .inherits(&["log.flush.interval.ms", "log.flush.scheduler.interval.ms"])
-            .does("Always met: every batch is synced before it is acknowledged."),
-        key("min.insync.replicas", Int).or("1").min(1).inherits(&["min.insync.replicas"]).vital()
-            .does("Always met: as in Kafka, it counts for no more than the partition's replicas, and there is one."),
+            .does("Always met, as `flush.messages` is."),
+        key("min.insync.replicas", Int).min(1).inherits(&["min.insync.replicas"]).vital()
+            .does("With fewer replicas in sync, writes are refused. It counts for no more than the partition's \
+                   replicas. By default 2 with three or more replicas, else 1."),
         key("unclean.leader.election.enable", Boolean).or("false").inherits(&["unclean.leader.election.enable"])
-            .does("Never comes into play: the only replica is always in sync."),
+            .does("Whether a partition with no safe candidate takes the best log that is left, which can lose \
+                   acknowledged records."),
+        key("leader.replication.throttled.replicas", List).or("").range(Range::Replicas)
+            .does("The leaders that `leader.replication.throttled.rate` applies to."),
+        key("follower.replication.throttled.replicas", List).or("").range(Range::Replicas)
+            .does("The followers that `follower.replication.throttled.rate` applies to."),
     ];
     let all = [
         honoured,
@@ -85,13 +93,6 @@ pub(super) fn keys() -> Vec<Key> {
             ],
         ),
         ignored(
-            NO_FOLLOWERS,
-            &[
-                key("leader.replication.throttled.replicas", List).or("").range(Range::Replicas),
-                key("follower.replication.throttled.replicas", List).or("").range(Range::Replicas),
-            ],
-        ),
-        ignored(
             NO_TIERS,
             &[
                 key("local.retention.ms", Long).or("-2").min(-2).inherits(&["log.local.retention.ms"]),
@@ -113,10 +114,6 @@ pub(super) fn keys() -> Vec<Key> {
         refused(
             "compaction removes nothing yet, so a deadline for erasure would be missed",
             &[key("max.compaction.lag.ms", Long).or(LONG_MAX).min(1).inherits(&["log.cleaner.max.compaction.lag.ms"])],
-        ),
-        refused(
-            "every write is synced before it is acknowledged, and there is no weaker mode yet",
-            &[key("durability", String).or("synced").inherits(&["durability"])],
         ),
         refused(super::refused::NO_REMOTE_STORAGE, &[key("remote.storage.enable", Boolean).or("false")]),
     ];
