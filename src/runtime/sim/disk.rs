@@ -24,6 +24,7 @@ pub struct Disk {
     chance: Chance,
     stamp: Cell<Stamp>,
     latency: Cell<Duration>,
+    slowness: Cell<Duration>,
     full: Cell<bool>,
     failures: RefCell<Vec<(Access, String)>>,
     ignored_syncs: RefCell<Option<String>>,
@@ -31,7 +32,10 @@ pub struct Disk {
     /// The path of each operation is matched against this, and counted.
     watched: RefCell<(String, u64)>,
     begun: Notify,
+    on_sync: RefCell<Option<SyncHook>>,
 }
+
+type SyncHook = Box<dyn Fn(&Disk, &Path)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -69,15 +73,21 @@ impl Disk {
         self.failures.borrow_mut().push((access, ending.into()));
     }
 
-    /// Withdraws the failures that have not happened yet, and frees space.
+    /// Withdraws the failures that have not happened yet, frees space and restores the speed.
     pub fn heal(&self) {
         self.failures.take();
+        self.slowness.take();
         self.full.set(false);
     }
 
     /// From now on, whatever needs space fails with `ENOSPC`. Space that a file already has can still be written.
     pub fn fill(&self) {
         self.full.set(true);
+    }
+
+    /// Operations that begin from now on take up to this much longer.
+    pub fn slow_down(&self, by: Duration) {
+        self.slowness.set(by);
     }
 
     /// Makes syncs of paths with this ending succeed and do nothing.
@@ -92,7 +102,17 @@ impl Disk {
 
     /// What the medium holds of a file.
     pub fn durable_bytes(&self, path: &Path) -> io::Result<Bytes> {
-        Ok(self.find(path)?.file()?.borrow().durable_bytes())
+        self.durable_range(path, 0, usize::MAX)
+    }
+
+    /// The same for up to `length` bytes at `position`.
+    pub fn durable_range(&self, path: &Path, position: u64, length: usize) -> io::Result<Bytes> {
+        Ok(self.find(path)?.file()?.borrow().durable_range(position, length))
+    }
+
+    /// Calls `hook` with the path after each sync, before its caller hears of it. No task is running then.
+    pub fn on_sync(&self, hook: impl Fn(&Disk, &Path) + 'static) {
+        self.on_sync.replace(Some(Box::new(hook)));
     }
 
     /// Every file's path, in order.
@@ -120,8 +140,14 @@ impl Disk {
     pub(super) fn new(chance: Chance) -> Self {
         let root = RefCell::new(Node::new("/".into(), Kind::Directory(RefCell::default())));
         let latency = Cell::new(Duration::from_micros(chance.pick(&[50, 300, 2000])));
-        let (stamp, full, failures, ignored_syncs, counts, watched, begun) = Default::default();
-        Self { root, chance, stamp, latency, full, failures, ignored_syncs, counts, watched, begun }
+        let (stamp, slowness, full, failures, ignored_syncs, counts, watched, begun, on_sync) = Default::default();
+        Self { root, chance, stamp, latency, slowness, full, failures, ignored_syncs, counts, watched, begun, on_sync }
+    }
+
+    /// Frees what it holds, at the end of the world.
+    pub(super) fn release(&self) {
+        self.wipe();
+        self.on_sync.take();
     }
 
     pub(super) fn wipe(&self) {
@@ -140,7 +166,8 @@ impl Disk {
             *left -= 1;
             self.begun.notify_all();
         }
-        self.chance.latency(if access == Access::Sync { self.latency.get() * 2 } else { self.latency.get() })
+        let usual = if access == Access::Sync { self.latency.get() * 2 } else { self.latency.get() };
+        self.chance.latency(usual) + self.chance.within(&(self.slowness.get() / 2..=self.slowness.get()))
     }
 
     pub(super) fn open(&self, path: &Path, flags: i32) -> io::Result<OpenFile> {
@@ -201,6 +228,7 @@ impl Disk {
             Kind::File(file) => file.borrow_mut().sync(cover),
             Kind::Directory(directory) => directory.borrow_mut().sync(cover),
         }
+        self.on_sync.borrow().iter().for_each(|hook| hook(self, &open.node.path.borrow()));
         outcome
     }
 
@@ -309,6 +337,10 @@ impl Node {
 }
 
 impl OpenFile {
+    pub fn path(&self) -> PathBuf {
+        self.node.path.borrow().clone()
+    }
+
     pub fn size(&self) -> u64 {
         self.node.file().map_or(0, |file| file.borrow().size())
     }

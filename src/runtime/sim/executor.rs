@@ -92,7 +92,7 @@ impl Executor {
     pub fn pick(&self, now: Instant, chance: &Chance) -> Result<Rc<Thread>, Option<Instant>> {
         let threads = self.threads.borrow();
         let (mut picked, mut runnable, mut resumes) = (None, 0, None::<Instant>);
-        for thread in threads.iter().filter(|thread| !thread.queue().is_empty()) {
+        for thread in threads.iter().filter(|thread| !thread.queue().is_empty() && !thread.kernel.frozen.get()) {
             let until = thread.stalled_until.get();
             if until > now {
                 resumes = Some(resumes.map_or(until, |earliest| earliest.min(until)));

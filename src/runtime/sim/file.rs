@@ -70,9 +70,9 @@ impl File {
         self.live.read(position, length, buffer)
     }
 
-    pub fn durable_bytes(&self) -> Bytes {
-        let mut buffer = BytesMut::with_capacity(self.durable.size as usize);
-        self.durable.read(0, self.durable.size as usize, &mut buffer);
+    pub fn durable_range(&self, position: u64, length: usize) -> Bytes {
+        let mut buffer = BytesMut::with_capacity(length.min(self.durable.size as usize));
+        self.durable.read(position, length, &mut buffer);
         buffer.freeze()
     }
 

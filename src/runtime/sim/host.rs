@@ -45,21 +45,46 @@ impl Host {
     }
 
     /// Starts a process, which lasts until `main` returns or it is killed. `main` is first polled inside it.
+    /// A host without power gets it back.
     pub fn start<T: 'static>(&self, main: impl Future<Output = T> + 'static) -> Process<T> {
+        self.power_on();
         Process::start(self.clone(), main)
     }
 
     /// Cuts the power and restores it. The seed decides what becomes of all that was not synced.
     pub fn cut_power(&self) {
-        let one = [self.world.chance.pick(&Fate::ALL)];
-        let mostly_kept = [[Fate::Keep; 7].as_slice(), &one].concat();
-        self.cut_power_with(self.world.chance.pick(&[&Fate::ALL[..], &Fate::ALL, &one, &mostly_kept]));
+        self.power_off();
+        self.power_on();
     }
 
-    /// A power cut that deals each unsynced block, size and name one of `fates`. Peers are told nothing.
+    /// A power cut that deals each unsynced block, size and name one of `fates`.
     pub fn cut_power_with(&self, fates: &[Fate]) {
+        self.power_off_with(fates);
+        self.power_on();
+    }
+
+    /// Cuts the power and leaves it off. Peers are told nothing, and a connect gets no answer.
+    pub fn power_off(&self) {
+        let one = [self.world.chance.pick(&Fate::ALL)];
+        let mostly_kept = [[Fate::Keep; 7].as_slice(), &one].concat();
+        self.power_off_with(self.world.chance.pick(&[&Fate::ALL[..], &Fate::ALL, &one, &mostly_kept]));
+    }
+
+    /// From now on a connect with no listener is refused, and data for a connection from before resets it.
+    pub fn power_on(&self) {
+        self.world.with_network(|network| network.power_on(self.ip()));
+    }
+
+    /// Cuts the power, and restores it with an empty disk.
+    pub fn wipe_disk(&self) {
+        self.power_off();
+        self.disk().wipe();
+        self.power_on();
+    }
+
+    fn power_off_with(&self, fates: &[Fate]) {
         let world = &self.world;
-        world.with_network(|network| network.vanish(self.ip()));
+        world.with_network(|network| network.power_off(self.ip()));
         for thread in world.executor.threads(|thread| thread.kernel.host.ip() == self.ip()) {
             world.kill(&thread.kernel);
         }

@@ -19,6 +19,7 @@ mod world;
 pub use disk::{Access, Disk, DiskCounts};
 pub use file::Fate;
 pub use host::Host;
+pub use network::Connection;
 pub use process::Process;
 
 use super::platform;
@@ -79,11 +80,46 @@ impl Sim {
 
     /// Sets how long a packet takes from `from` to `to`.
     pub fn set_delay(&self, from: &Host, to: &Host, delay: RangeInclusive<Duration>) {
-        self.0.network.borrow_mut().set_delay(from.ip(), to.ip(), delay);
+        self.0.network.borrow_mut().set_delay(from.ip(), to.ip(), Some(delay));
+    }
+
+    pub fn clear_delay(&self, from: &Host, to: &Host) {
+        self.0.network.borrow_mut().set_delay(from.ip(), to.ip(), None);
+    }
+
+    /// Partitions a host from all the others, the test's included, in both directions.
+    pub fn isolate(&self, host: &Host) {
+        for other in self.others(host) {
+            self.partition(host, &other);
+            self.partition(&other, host);
+        }
+    }
+
+    /// Heals all of a host's links.
+    pub fn rejoin(&self, host: &Host) {
+        for other in self.others(host) {
+            self.heal(host, &other);
+            self.heal(&other, host);
+        }
+    }
+
+    /// The host of the task that is running: for a witness, where the event happened.
+    pub fn current_host(&self) -> Host {
+        self.0.thread().kernel.host.clone()
+    }
+
+    /// How many times a task has been polled, which is roughly what the run has cost.
+    pub fn polls(&self) -> u64 {
+        self.0.polls.get()
     }
 
     /// A hash of every poll and result so far, with their times and samples of the bytes moved.
     pub fn digest(&self) -> u64 {
         self.0.digest()
+    }
+
+    fn others(&self, host: &Host) -> impl Iterator<Item = Host> {
+        let count = self.0.machines.borrow().len();
+        (0..count).map(|number| Host::numbered(&self.0, number)).filter(|other| other.ip() != host.ip())
     }
 }

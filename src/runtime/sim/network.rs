@@ -1,6 +1,6 @@
 //! TCP between simulated hosts. A connection's packets arrive in order, each after a delay.
 //! - A sender may be a window ahead of what its peer has read; sends and receives are often partial.
-//! - A blocked link holds its packets, as retransmission would, and delivers them when it is healed.
+//! - A blocked link or a host without power holds packets back, as retransmission would, until that is over.
 //! - Descriptors are never reused, so a packet for one that has gone is answered with a reset.
 
 use super::chance::Chance;
@@ -28,9 +28,19 @@ pub(super) struct Network {
     pub stirred: Vec<OperationId>,
     sockets: BTreeMap<i32, Socket>,
     links: BTreeMap<(IpAddr, IpAddr), Link>,
+    /// The hosts without power, and what has been sent to them since.
+    dark: BTreeMap<IpAddr, Vec<Packet>>,
     descriptors: i32,
     chance: Chance,
     latency: Duration,
+}
+
+/// A socket that has connected, or is trying to.
+#[derive(Clone, Copy, Debug)]
+pub struct Connection {
+    pub peer: IpAddr,
+    /// Its other end exists.
+    pub is_whole: bool,
 }
 
 #[derive(Default)]
@@ -90,8 +100,8 @@ fn error<T>(code: i32) -> io::Result<T> {
 impl Network {
     pub fn new(chance: Chance) -> Self {
         let latency = Duration::from_micros(chance.pick(&[20, 200, 1000]));
-        let (now, sent, stirred, sockets, links) = Default::default();
-        Self { now, sent, stirred, sockets, links, descriptors: 2, chance, latency }
+        let (now, sent, stirred, sockets, links, dark) = Default::default();
+        Self { now, sent, stirred, sockets, links, dark, descriptors: 2, chance, latency }
     }
 
     /// Files take their numbers from here too.
@@ -125,6 +135,12 @@ impl Network {
 
     pub fn sockets_of(&self, process: u64) -> Vec<i32> {
         self.sockets.iter().filter(|(_, socket)| socket.process == process).map(|(id, _)| *id).collect()
+    }
+
+    pub fn connections_of(&self, process: u64) -> Vec<Connection> {
+        let sockets = self.sockets.values().filter(|socket| socket.process == process);
+        let connection = |peer: End| Connection { peer: peer.host, is_whole: self.sockets.contains_key(&peer.socket) };
+        sockets.filter_map(|socket| socket.peer.map(connection)).collect()
     }
 
     pub fn listen(&mut self, process: u64, host: IpAddr, mut address: SocketAddr) -> io::Result<(i32, SocketAddr)> {
@@ -250,8 +266,13 @@ impl Network {
     }
 
     /// Forgets a host's sockets without a word to their peers.
-    pub fn vanish(&mut self, host: IpAddr) {
+    pub fn power_off(&mut self, host: IpAddr) {
         self.sockets.retain(|_, socket| socket.host != host);
+        self.dark.entry(host).or_default();
+    }
+
+    pub fn power_on(&mut self, host: IpAddr) {
+        self.dark.remove(&host).into_iter().flatten().for_each(|packet| self.deliver(packet));
     }
 
     pub fn reset_one(&mut self, host: IpAddr) -> bool {
@@ -265,8 +286,8 @@ impl Network {
         !ids.is_empty()
     }
 
-    pub fn set_delay(&mut self, from: IpAddr, to: IpAddr, delay: RangeInclusive<Duration>) {
-        self.links.entry((from, to)).or_default().delay = Some(delay);
+    pub fn set_delay(&mut self, from: IpAddr, to: IpAddr, delay: Option<RangeInclusive<Duration>>) {
+        self.links.entry((from, to)).or_default().delay = delay;
     }
 
     pub fn block(&mut self, from: IpAddr, to: IpAddr) {
@@ -283,7 +304,13 @@ impl Network {
         {
             return held.push(packet);
         }
-        let Packet { from, to, body } = packet;
+        match self.dark.get_mut(&packet.to.host) {
+            Some(held) => held.push(packet),
+            None => self.deliver(packet),
+        }
+    }
+
+    fn deliver(&mut self, Packet { from, to, body }: Packet) {
         let open = self.sockets.get(&to.socket).is_some_and(|socket| !matches!(socket.state, State::Failed(_)));
         match body {
             Body::Open(address) => self.open(from, to, address),

@@ -1,6 +1,6 @@
 //! A simulated process, and the [`Platform`] that its threads see.
 
-use super::{Host, disk::OpenFile, executor, world::World};
+use super::{Connection, Host, disk::OpenFile, executor, world::World};
 use crate::runtime::{
     Doorbell, Instant, ThreadOptions,
     operation::{Completion, Operation, OperationId},
@@ -14,7 +14,7 @@ use std::{
     collections::BTreeMap,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::Path,
+    path::{Path, PathBuf},
     rc::Rc,
     sync::Arc,
     task::Waker,
@@ -30,8 +30,8 @@ pub struct Process<T> {
 impl<T: 'static> Process<T> {
     pub(super) fn start(host: Host, main: impl Future<Output = T> + 'static) -> Self {
         let process = host.world.executor.serial();
-        let (returned, ended, files) = Default::default();
-        let kernel = Rc::new(Kernel { process, host, alive: Cell::new(true), returned, ended, files });
+        let (frozen, returned, ended, files) = Default::default();
+        let kernel = Rc::new(Kernel { process, host, alive: Cell::new(true), frozen, returned, ended, files });
         let this = Self { kernel: kernel.clone(), output: Rc::default() };
         let output = this.output.clone();
         let main = async move {
@@ -51,6 +51,15 @@ impl<T: 'static> Process<T> {
         self.kernel.world().kill(&self.kernel);
     }
 
+    /// As `SIGSTOP`: its tasks stand still, while its host accepts connections and ends the operations in flight.
+    pub fn freeze(&self) {
+        self.kernel.frozen.set(true);
+    }
+
+    pub fn thaw(&self) {
+        self.kernel.frozen.set(false);
+    }
+
     /// Waits for its end. The first call gets what `main` returned, unless it was killed.
     pub async fn exited(&self) -> Option<T> {
         while self.is_running() {
@@ -63,6 +72,15 @@ impl<T: 'static> Process<T> {
     pub fn sockets(&self) -> usize {
         self.kernel.world().network.borrow().sockets_of(self.kernel.process).len()
     }
+
+    pub fn connections(&self) -> Vec<Connection> {
+        self.kernel.world().network.borrow().connections_of(self.kernel.process)
+    }
+
+    /// The path behind each of its descriptors of files and directories.
+    pub fn open_files(&self) -> Vec<PathBuf> {
+        self.kernel.files.borrow().values().map(|file| file.path()).collect()
+    }
 }
 
 /// One process's view of its host.
@@ -70,6 +88,7 @@ pub(super) struct Kernel {
     pub process: u64,
     pub host: Host,
     pub alive: Cell<bool>,
+    pub frozen: Cell<bool>,
     returned: Cell<bool>,
     ended: Notify,
     files: RefCell<BTreeMap<i32, Rc<OpenFile>>>,

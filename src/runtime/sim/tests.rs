@@ -1,4 +1,4 @@
-use super::{Access, Fate, Host, Sim, run};
+use super::{Access, Fate, Host, Process, Sim, run};
 use crate::runtime::{
     self, BLOCK, aligned_buffer,
     fs::{self, Caching, File},
@@ -230,4 +230,70 @@ fn a_stream_arrives_whole_and_a_seed_replays_exactly() {
     let first = digests();
     assert_eq!(first, digests());
     assert_eq!(first.iter().collect::<BTreeSet<_>>().len(), first.len());
+}
+
+const WHILE: Duration = Duration::from_secs(10);
+
+/// A process that returns what one connection sends it, and that connection.
+async fn echo(host: &Host) -> (Process<()>, Socket) {
+    let address = SocketAddr::new(host.ip(), 1);
+    let process = host.start(async move {
+        let listener = Listener::bind(address).unwrap();
+        let (socket, mut buffer) = (listener.accept().await.unwrap().into_socket(), BytesMut::with_capacity(100));
+        while socket.receive(&mut buffer).await.unwrap() > 0 {
+            socket.send_all(&mut buffer.split().to_vec().into()).await.unwrap();
+        }
+    });
+    runtime::sleep(WHILE).await;
+    (process, Socket::connect(address).await.unwrap())
+}
+
+/// Whether a byte comes back. `None` is silence.
+async fn ping(socket: &Socket) -> Option<bool> {
+    let mut buffer = BytesMut::with_capacity(1);
+    let exchange = async { socket.send_all(&mut vec![1].into()).await.and(socket.receive(&mut buffer).await) };
+    runtime::timeout(WHILE, exchange).await.map(|received| received.is_ok_and(|count| count == 1))
+}
+
+async fn dial(host: &Host) -> Option<Result<(), ErrorKind>> {
+    let connected = runtime::timeout(WHILE, Socket::connect(SocketAddr::new(host.ip(), 1))).await;
+    connected.map(|connected| connected.map(drop).map_err(|error| error.kind()))
+}
+
+#[test]
+fn a_killed_process_ends_its_connections_and_refuses_new_ones() {
+    run(1, async |sim| {
+        let host = sim.add_host();
+        let (process, socket) = echo(&host).await;
+        assert_eq!(ping(&socket).await, Some(true));
+        process.kill();
+        assert_eq!((ping(&socket).await, dial(&host).await), (Some(false), Some(Err(ErrorKind::ConnectionRefused))));
+    });
+}
+
+#[test]
+fn a_host_is_silent_without_power_and_resets_old_connections_afterwards() {
+    run(1, async |sim| {
+        let host = sim.add_host();
+        let (_, socket) = echo(&host).await;
+        host.power_off();
+        assert_eq!((ping(&socket).await, dial(&host).await), (None, None));
+        host.power_on();
+        assert_eq!((ping(&socket).await, dial(&host).await), (Some(false), Some(Err(ErrorKind::ConnectionRefused))));
+    });
+}
+
+#[test]
+fn an_isolated_host_is_silent_and_a_frozen_process_only_accepts() {
+    run(1, async |sim| {
+        let host = sim.add_host();
+        let (process, socket) = echo(&host).await;
+        sim.isolate(&host);
+        assert_eq!((ping(&socket).await, dial(&host).await), (None, None));
+        process.freeze();
+        sim.rejoin(&host);
+        assert_eq!((ping(&socket).await, dial(&host).await), (None, Some(Ok(()))));
+        process.thaw();
+        assert_eq!(ping(&socket).await, Some(true));
+    });
 }

@@ -28,6 +28,7 @@ pub(super) struct World {
     pub network: RefCell<Network>,
     pub operations: Operations,
     pub machines: RefCell<Vec<Rc<Machine>>>,
+    pub polls: Cell<u64>,
     now: Cell<Instant>,
     events: RefCell<BTreeMap<(Instant, u64), Event>>,
     scheduled: Cell<u64>,
@@ -54,6 +55,7 @@ impl World {
             timers: RefCell::default(),
             operations: Operations::default(),
             machines: RefCell::default(),
+            polls: Cell::new(0),
             events: RefCell::default(),
             scheduled: Cell::new(0),
             current: RefCell::default(),
@@ -139,11 +141,12 @@ impl World {
         self.operations.clear();
         self.events.take();
         self.timers.take();
-        self.machines.take().iter().for_each(|machine| machine.disk.wipe());
+        self.machines.take().iter().for_each(|machine| machine.disk.release());
     }
 
     fn run(&self, thread: &Rc<Thread>) {
         self.trace(thread.id());
+        self.polls.update(|polls| polls + 1);
         if !self.on(thread, || thread.poll_next()) {
             if thread.kernel.has_returned() {
                 self.kill(&thread.kernel);
