@@ -44,7 +44,8 @@ fn check(mut bytes: Vec<u8>) -> bool {
 
     let Ok(accepted) = batch::validate(bytes.into(), &Rules::default()).now_or_never().unwrap() else { return false };
     let mut stored = BytesMut::new();
-    let header = accepted.write_to(&mut stored, Offset(10), LeaderEpoch(1));
+    let header = accepted.header_at(Offset(10), LeaderEpoch(1));
+    header.write_batch(accepted.bytes(), &mut stored);
     assert_eq!(batch::verify(&stored), Ok(header));
     assert_eq!(readable, Ok(header.offset_count as usize));
     let greatest = batch::find_time(&stored, Seek::Greatest, Offset(0)).now_or_never().unwrap().unwrap().unwrap();

@@ -2,6 +2,7 @@
 
 use super::BatchError;
 use crate::types::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use bytes::BytesMut;
 use crc_fast::{CrcAlgorithm, Digest};
 
 pub const HEADER_BYTES: usize = 61;
@@ -130,6 +131,14 @@ impl Header {
     /// The timestamp that a consumer sees for a record.
     pub(super) fn timestamp_at(&self, delta: i64) -> i64 {
         self.log_append_time().unwrap_or(self.base_timestamp.wrapping_add(delta))
+    }
+
+    /// Appends `batch` to `out` in its stored form, which this header describes. This is the batch's one copy.
+    #[inline]
+    pub fn write_batch(&self, batch: &[u8], out: &mut BytesMut) {
+        let start = out.len();
+        out.extend_from_slice(batch);
+        self.patch(&mut out[start..]);
     }
 
     /// Writes the fields that a broker may change over the front of `batch`.

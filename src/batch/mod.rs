@@ -26,7 +26,7 @@ pub use time::{Found, Seek, find_time};
 pub use validate::{Rules, validate};
 
 use crate::types::{LeaderEpoch, Offset};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 /// One valid batch that has no place in a log yet.
 #[derive(Clone, Debug)]
@@ -57,12 +57,9 @@ impl Batch {
         self.header.log_append_time()
     }
 
-    /// Appends the stored form to `out` and returns its header. This is the batch's one copy.
-    pub fn write_to(&self, out: &mut BytesMut, base_offset: Offset, leader_epoch: LeaderEpoch) -> Header {
-        let header = Header { base_offset, leader_epoch, ..self.header };
-        let start = out.len();
-        out.extend_from_slice(&self.bytes);
-        header.patch(&mut out[start..]);
-        header
+    /// The header that it is stored under, at this place in a log.
+    #[inline]
+    pub fn header_at(&self, base_offset: Offset, leader_epoch: LeaderEpoch) -> Header {
+        Header { base_offset, leader_epoch, ..self.header }
     }
 }

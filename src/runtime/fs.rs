@@ -97,7 +97,12 @@ impl File {
     }
 
     pub async fn sync(&self) -> io::Result<()> {
-        Operation::Sync { file: self.0.clone() }.run().await.map(drop)
+        Operation::Sync { file: self.0.clone(), data_only: false }.run().await.map(drop)
+    }
+
+    /// As `sync`, without the metadata that reading the contents does not need.
+    pub async fn sync_data(&self) -> io::Result<()> {
+        Operation::Sync { file: self.0.clone(), data_only: true }.run().await.map(drop)
     }
 
     /// Reserves space for the first `length` bytes, and makes the file at least that long. New bytes read as zeros.

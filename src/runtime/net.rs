@@ -126,6 +126,11 @@ impl Socket {
         Ok(())
     }
 
+    /// As `send_all`, which it is for now.
+    pub async fn send_all_zero_copy(&self, gather: &mut Gather) -> io::Result<()> {
+        self.send_all(gather).await
+    }
+
     pub async fn writable(&self) -> io::Result<()> {
         self.ready(Readiness::Writable).await
     }

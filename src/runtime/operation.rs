@@ -51,8 +51,10 @@ pub(super) enum Operation {
         position: u64,
         sync: bool,
     },
+    /// `fsync`, or with `data_only`, `fdatasync`.
     Sync {
         file: Rc<Descriptor>,
+        data_only: bool,
     },
     Allocate {
         file: Rc<Descriptor>,

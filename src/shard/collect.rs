@@ -119,7 +119,7 @@ impl Shard {
                             taken += about_bytes.max(1);
                             cold.push(ColdRead { report: out.reports.len(), cursor, limit });
                         }
-                        Some(Cached::Hit { .. }) | None => {
+                        Some(Cached::Hit { .. } | Cached::Unwritten) | None => {
                             partition.watchers[at].is_ready = true;
                             passed_over.push((rank, key));
                         }

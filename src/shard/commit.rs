@@ -121,7 +121,8 @@ impl Shard {
             count(&partition.replica);
             return Err(PartitionError::DiskFull);
         }
-        let header = owned.store.append(replica, batch, partition.replica.log_end(), leader_epoch);
+        let header = batch.header_at(partition.replica.log_end(), leader_epoch);
+        owned.store.append(replica, &header, batch.bytes(), false);
         partition.replica.appended(&header, now_ms);
         count(&partition.replica);
         let appended = Appended { base_offset: header.base_offset, log_append_time, log_start };

@@ -86,6 +86,7 @@ fn rebuild(found: &mut FxHashMap<ReplicaId, (PartitionKey, History)>, recovered:
                 history.producers.record(&header, now_ms);
             }
         }
+        Recovered::Truncated { .. } | Recovered::Restarted { .. } => unreachable!("a lone node cuts no log"),
         Recovered::Deleted { id } => drop(found.remove(&id)),
     }
 }

@@ -1,5 +1,5 @@
 //! The chunks that frames are built in and written from. They stay as the cache, oldest out first.
-//! - A chunk leaves only when all its frames are durable.
+//! - A chunk leaves only when all its frames are written.
 //! - A chunk that a reply still refers to when it leaves counts against the limit until it is let go.
 
 use super::format::{EntryNumber, Position};
@@ -79,7 +79,7 @@ impl Cache {
     }
 
     /// Takes back the chunk in use, whose entries lie below `end`, for one with room for a frame of `frame_bytes`.
-    pub fn exchange(&mut self, rest: BytesMut, end: EntryNumber, durable: EntryNumber, frame_bytes: usize) -> BytesMut {
+    pub fn exchange(&mut self, rest: BytesMut, end: EntryNumber, written: EntryNumber, frame_bytes: usize) -> BytesMut {
         let capacity = frame_bytes.max(self.chunk_bytes);
         let used = std::mem::take(&mut self.current);
         let is_heavy =
@@ -89,7 +89,7 @@ impl Cache {
         }
         let mut reused = None;
         let mut pinned = std::mem::take(&mut self.pinned).into_iter();
-        while let Some(mut chunk) = pinned.next().or_else(|| self.evict(capacity, reused.is_some(), durable)) {
+        while let Some(mut chunk) = pinned.next().or_else(|| self.evict(capacity, reused.is_some(), written)) {
             if !reclaim_chunk(&mut chunk.rest, chunk.capacity) {
                 self.pinned.push(chunk);
             } else if chunk.capacity == capacity && (chunk.is_huge || !is_heavy) && reused.is_none() {
@@ -106,9 +106,9 @@ impl Cache {
         buffer
     }
 
-    fn evict(&mut self, capacity: usize, found: bool, durable: EntryNumber) -> Option<Chunk> {
+    fn evict(&mut self, capacity: usize, found: bool, written: EntryNumber) -> Option<Chunk> {
         let over = self.bytes + if found { 0 } else { capacity } > self.bytes_max;
-        let chunk = self.full.pop_front_if(|chunk| over && chunk.end <= durable)?;
+        let chunk = self.full.pop_front_if(|chunk| over && chunk.end <= written)?;
         self.frames.drain(..chunk.frames);
         Some(chunk)
     }

@@ -18,6 +18,7 @@ use rustc_hash::FxHashSet;
 use std::{
     convert::Infallible,
     mem,
+    ops::Range,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -48,6 +49,7 @@ pub(super) enum Record {
         id: ReplicaId,
         key: PartitionKey,
         log_start: Offset,
+        committed: Range<Offset>,
         runs: Vec<Summary>,
         state: Vec<u8>,
         as_of: EntryNumber,
@@ -93,11 +95,11 @@ impl Store {
         let mut freed = Vec::new();
         loop {
             self.checkpoint_wanted.raised().await;
-            let (written_bytes, frees) = {
+            let (closed_bytes, frees) = {
                 let state = self.state.borrow();
-                (state.log.written_bytes, state.leases.has_dead() || !freed.is_empty())
+                (state.log.closed_bytes, state.leases.has_dead() || !freed.is_empty())
             };
-            if written_bytes < due_at && !(frees && runtime::now() >= rested_at) {
+            if closed_bytes < due_at && !(frees && runtime::now() >= rested_at) {
                 continue;
             }
             let began = runtime::now();
@@ -122,7 +124,7 @@ impl Store {
                 }
             }
             let tail_bytes = u64::from(self.options.extent_bytes) * (2 * TAIL_EXTENTS - 1) / 2;
-            due_at = written_bytes + tail_bytes.max(LOG_PER_CHECKPOINT * bytes);
+            due_at = closed_bytes + tail_bytes.max(LOG_PER_CHECKPOINT * bytes);
             rested_at = runtime::now() + began.elapsed() * REST_PER_CHECKPOINT;
         }
     }
@@ -150,8 +152,8 @@ impl Store {
                     envelope::encode(&Record::Generation { files: vec![*run.lease] }, &mut slice);
                 }
                 let (key, log_start, runs) = (index.key, index.log_start, before().map(|run| run.summary).collect());
-                let record = Record::Replica { id, key, log_start, runs, state: state_of(key), as_of: self.end() };
-                envelope::encode(&record, &mut slice);
+                let (committed, state, as_of) = (index.committed.clone(), state_of(key), self.end());
+                envelope::encode(&Record::Replica { id, key, log_start, committed, runs, state, as_of }, &mut slice);
             }
             if slice.len() >= SLICE_BYTES {
                 bytes += slice.len();

@@ -4,7 +4,7 @@ use super::{
     Limit, ReadError, Store,
     error::IoContext,
     extents::Lease,
-    format::{Located, ReplicaId, RunList},
+    format::{Located, Position, ReplicaId},
     index::Run,
     read::Cached,
     windows::Window,
@@ -36,21 +36,27 @@ struct Span {
 }
 
 impl Store {
-    /// As `read_cached`, from the disk if need be. It gives nothing if those offsets are deleted meanwhile.
+    /// As `read_cached`, but waits for the disk or for the open frame to close. It gives nothing if those offsets are
+    /// deleted meanwhile, or the replica is truncated or restarted.
     pub async fn read(
         self: &Rc<Self>,
         replica: ReplicaId,
         offsets: Range<Offset>,
         limit: Limit,
     ) -> Result<Vec<Bytes>, ReadError> {
+        let (cuts, mut out) = (self.cuts(replica), Vec::new());
         self.window_loaded.until(|| !self.windows.borrow().loading.contains(&(replica, offsets.start))).await;
-        let mut out = Vec::new();
-        if !self.holds(replica, offsets.start)
-            || matches!(self.read_cached(replica, offsets.clone(), limit, &mut out), Cached::Hit { .. })
-        {
-            return Ok(out);
+        loop {
+            if self.cuts(replica) != cuts || !self.holds(replica, offsets.start) {
+                return Ok(out);
+            }
+            match self.read_cached(replica, offsets.clone(), limit, &mut out) {
+                Cached::Hit { .. } => return Ok(out),
+                Cached::Unwritten => self.frame_closed().await,
+                Cached::Miss { .. } => break,
+            }
         }
-        if let Some(window) = self.load(replica, offsets.clone(), limit).await? {
+        if let Some(window) = self.unless_cut(replica, self.load(replica, offsets.clone(), limit)).await?.flatten() {
             self.serve(replica, &window, offsets, limit, &mut out);
         }
         Ok(out)
@@ -68,15 +74,15 @@ impl Store {
             found = (batch.max_timestamp >= time_ms).then_some(batch.base_offset.max(offsets.start));
             if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        self.walk(replica, offsets.clone(), |run| run.summary.max_timestamp >= time_ms, visit).await?;
-        Ok(found)
+        let walk = self.walk(replica, offsets.clone(), |run| run.summary.max_timestamp >= time_ms, visit);
+        Ok(self.unless_cut(replica, walk).await?.and(found))
     }
 
     /// The greatest timestamp of the batches in `offsets`.
     pub async fn greatest_time(&self, replica: ReplicaId, offsets: Range<Offset>) -> Result<Option<i64>, ReadError> {
         let (mut of_runs, mut of_batches) = (None, None);
         let needs_list = |Run { summary, .. }: &Run| {
-            let whole = offsets.start <= summary.base_offset && summary.end <= offsets.end;
+            let whole = !summary.is_cut && offsets.start <= summary.base_offset && summary.end <= offsets.end;
             of_runs = of_runs.max(whole.then_some(summary.max_timestamp));
             !whole
         };
@@ -84,8 +90,8 @@ impl Store {
             of_batches = of_batches.max(Some(batch.max_timestamp));
             ControlFlow::Continue(())
         };
-        self.walk(replica, offsets.clone(), needs_list, visit).await?;
-        Ok(of_runs.max(of_batches))
+        let walk = self.walk(replica, offsets.clone(), needs_list, visit);
+        Ok(self.unless_cut(replica, walk).await?.and(of_runs.max(of_batches)))
     }
 
     pub(super) fn read_ahead(self: &Rc<Self>, replica: ReplicaId, offsets: Range<Offset>, bytes: usize) {
@@ -104,7 +110,7 @@ impl Store {
         let store = self.clone();
         let load = async move {
             // A failure is reported when a reader gets there.
-            let window = store.load(replica, offsets, limit).await.ok().flatten();
+            let window = store.unless_cut(replica, store.load(replica, offsets, limit)).await.ok().flatten().flatten();
             let mut windows = store.windows.borrow_mut();
             windows.loading.remove(&key);
             window.into_iter().for_each(|window| windows.insert_window(replica, window));
@@ -113,11 +119,25 @@ impl Store {
         runtime::spawn(load).detach();
     }
 
+    /// Nothing if the replica is truncated, restarted or deleted while `read` runs.
+    async fn unless_cut<T>(
+        &self,
+        replica: ReplicaId,
+        read: impl Future<Output = Result<T, ReadError>>,
+    ) -> Result<Option<T>, ReadError> {
+        let (cuts, outcome) = (self.cuts(replica), read.await);
+        Some(outcome).filter(|_| self.cuts(replica) == cuts).transpose()
+    }
+
+    fn cuts(&self, replica: ReplicaId) -> Option<u32> {
+        self.state.borrow().replicas.get(&replica).map(|index| index.cuts)
+    }
+
     fn holds(&self, replica: ReplicaId, offset: Offset) -> bool {
         self.state.borrow().replicas.get(&replica).is_some_and(|index| index.log_start <= offset)
     }
 
-    /// The batches up to the first that is damaged, which is an error only if it is the very first.
+    /// The batches up to the first that is unwritten or damaged. Damage is an error only in the very first.
     async fn load(
         &self,
         replica: ReplicaId,
@@ -126,9 +146,11 @@ impl Store {
     ) -> Result<Option<Window>, ReadError> {
         let limit = Limit { bytes: limit.bytes.min(WINDOW_BYTES_MAX), at_least_one: true };
         let (mut spans, mut bytes, mut count) = (Vec::<Span>::new(), 0, 0);
+        let written_to = self.state.borrow().log.written_to();
         let plan = |lease: &Lease, located: Located| {
             let size = located.batch.payload.bytes;
-            if count == WINDOW_BATCHES_MAX || !limit.admits(bytes, size as usize) {
+            let is_written = Position { extent: lease.id, offset: located.offset } < written_to;
+            if !is_written || count == WINDOW_BATCHES_MAX || !limit.admits(bytes, size as usize) {
                 return ControlFlow::Break(());
             }
             (bytes, count) = (bytes + size as usize, count + 1);
@@ -202,7 +224,7 @@ impl Store {
                 run.clone()
             };
             let list = self.list(&run).await?;
-            if RunList::new(&list).from(offsets.start).try_for_each(|located| visit(&run.lease, located)).is_break() {
+            if run.summary.batches_from(&list, offsets.start).try_for_each(|at| visit(&run.lease, at)).is_break() {
                 break;
             }
             offsets.start = run.summary.end;
@@ -212,7 +234,7 @@ impl Store {
 
     async fn list(&self, Run { summary, lease }: &Run) -> Result<Bytes, ReadError> {
         let (at, length) = (summary.position(), summary.list.bytes);
-        if let Some(list) = self.state.borrow().log.written(at, length as usize) {
+        if let Some(list) = self.state.borrow().log.in_memory(at, length as usize) {
             return Ok(Bytes::copy_from_slice(list));
         }
         if let Some(list) = self.windows.borrow().list(at) {

@@ -1,16 +1,12 @@
 //! Group commit: whatever is waiting goes out as one frame, with its sync. There is no commit timer.
 //! - Several large frames may be in flight. Each has its own sync, and they count as durable in order.
+//! - While there are buffered batches, frames go out with no sync, and `syncer` follows behind.
 //! - The first failure ends it: a failed write or sync is never tried again.
 
-use super::{
-    Store, StoreError,
-    error::IoContext,
-    format::{EntryNumber, FileNumber},
-    log::Frame,
-};
+use super::{Store, StoreError, error::IoContext, format::FileNumber, log::Frame};
 use crate::runtime::{self, Instant, fs::File};
 use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
-use std::{convert::Infallible, future::poll_fn, task::Poll, time::Duration};
+use std::{convert::Infallible, future::poll_fn, mem, task::Poll, time::Duration};
 
 const IN_FLIGHT_MAX: usize = 4;
 /// A smaller frame waits for the disk to fall idle, and grows meanwhile.
@@ -19,6 +15,9 @@ const OVERLAPPING_BYTES_MIN: usize = 512 << 10;
 const SPACED_BYTES_MAX: usize = 64 << 10;
 /// How far padding may run ahead of its budget.
 const PADDING_BURST: Duration = Duration::from_millis(100);
+/// Frames go without their sync for this long after a buffered batch. A linked sync hides when its write completed, so
+/// the next such batch would have to wait for it.
+const UNLINKED_TIME: Duration = Duration::from_secs(60);
 
 impl Store {
     pub(super) async fn commit(&self) -> Result<Infallible, StoreError> {
@@ -26,16 +25,21 @@ impl Store {
         let mut open: Option<(FileNumber, File)> = None;
         let mut padding =
             Padding { paid_until: runtime::now(), bytes_per_second: self.options.padding_bytes_per_second };
+        let mut unlinked_until = None;
         loop {
             let mut pause = None;
-            while in_flight.len() < IN_FLIGHT_MAX {
+            while in_flight.len() < IN_FLIGHT_MAX && self.unsynced.borrow().has_room() {
                 let Some(frame) = self.next_frame(in_flight.is_empty(), &padding, &mut pause) else { break };
                 padding.spend(frame.padding);
                 let file = match &open {
                     Some((number, file)) if *number == frame.extent.file => file,
                     _ => &open.insert((frame.extent.file, self.files.open_exclusively(frame.extent.file).await?)).1,
                 };
-                in_flight.push_back(self.write(file.clone(), frame));
+                if mem::take(&mut self.state.borrow_mut().has_buffered) {
+                    unlinked_until = Some(runtime::now() + UNLINKED_TIME);
+                }
+                unlinked_until.take_if(|until| *until <= runtime::now());
+                in_flight.push_back(self.write(file.clone(), frame, unlinked_until.is_none()));
             }
             let mut pause = pause.map(runtime::sleep_until);
             let written = poll_fn(|context| match in_flight.poll_next_unpin(context) {
@@ -43,8 +47,9 @@ impl Store {
                 _ if pause.as_mut().is_some_and(|pause| pause.poll_unpin(context).is_ready()) => Poll::Ready(None),
                 _ => self.appended.poll(context).map(|()| None),
             });
-            if let Some(end) = written.await {
-                self.state.borrow_mut().synced(end?);
+            if let Some(written) = written.await {
+                let (frame, unsynced_file) = written?;
+                self.wrote(&frame, unsynced_file);
                 self.progress.notify_all();
             }
         }
@@ -57,15 +62,34 @@ impl Store {
             *pause = padding.overdrawn_until().filter(|_| open_bytes < SPACED_BYTES_MAX);
             if pause.is_none() {
                 state.log.close();
+                self.frame_closed.notify_all();
             }
         }
         state.log.closed.pop_front_if(|frame| frame.next.is_none_or(|next| state.spares.exists(next.file)))
     }
 
-    async fn write(&self, file: File, frame: Frame) -> Result<EntryNumber, StoreError> {
-        match file.write_synced_at(frame.offset.into(), frame.bytes).await {
-            Ok(()) => Ok(frame.end),
-            Err(error) => Err(error).during("write and sync", &self.files.path(frame.extent.file)),
+    /// Gives the frame back, with the file if that has yet to be synced.
+    async fn write(&self, file: File, frame: Frame, with_sync: bool) -> Result<(Frame, Option<File>), StoreError> {
+        let (position, bytes) = (frame.offset.into(), frame.bytes.clone());
+        let (action, written) = match with_sync {
+            true => ("write and sync", file.write_synced_at(position, bytes).await),
+            false => ("write", file.write_at(position, bytes).await),
+        };
+        match written {
+            Ok(()) => Ok((frame, (!with_sync).then_some(file))),
+            Err(error) => Err(error).during(action, &self.files.path(frame.extent.file)),
+        }
+    }
+
+    fn wrote(&self, frame: &Frame, unsynced_file: Option<File>) {
+        let state = &mut *self.state.borrow_mut();
+        // A frame's own sync says nothing of earlier frames that went without.
+        let is_durable = unsynced_file.is_none() && state.log.durable() == state.log.written();
+        state.log.wrote(frame);
+        if is_durable {
+            state.synced(frame.end);
+        } else if self.unsynced.borrow_mut().add(frame, unsynced_file) {
+            self.sync_wanted.raise();
         }
     }
 }

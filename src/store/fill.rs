@@ -19,7 +19,7 @@ pub(super) const LOAD_WINDOW: Duration = Duration::from_millis(50);
 impl Store {
     /// Fills a spare for a spell, or until the load turns heavy or another is taken. False if the load is heavy now.
     pub(super) async fn fill_one(&self, load: &mut Load) -> Result<bool, StoreError> {
-        let mut is_light = || load.is_light(self.state.borrow().log.written_bytes);
+        let mut is_light = || load.is_light(self.state.borrow().log.closed_bytes);
         if !is_light() {
             return Ok(false);
         }
@@ -38,7 +38,7 @@ impl Store {
             // likely to be wanted.
             if quiet_at != Some(self.end()) {
                 quiet_at = runtime::timeout(QUIET, self.progress.notified()).await.is_none().then(|| self.end());
-                let logged = self.state.borrow().log.written_bytes;
+                let logged = self.state.borrow().log.closed_bytes;
                 if logged < due_at {
                     continue;
                 }
@@ -67,16 +67,16 @@ impl Store {
 #[derive(Default)]
 pub(super) struct Load {
     since: Instant,
-    written_bytes: u64,
+    closed_bytes: u64,
     light: bool,
 }
 
 impl Load {
-    fn is_light(&mut self, written_bytes: u64) -> bool {
+    fn is_light(&mut self, closed_bytes: u64) -> bool {
         let window = self.since.elapsed();
         if window >= LOAD_WINDOW {
-            let light = ((written_bytes - self.written_bytes) as f64) < LIGHT_BYTES_PER_SECOND * window.as_secs_f64();
-            *self = Self { since: runtime::now(), written_bytes, light };
+            let light = ((closed_bytes - self.closed_bytes) as f64) < LIGHT_BYTES_PER_SECOND * window.as_secs_f64();
+            *self = Self { since: runtime::now(), closed_bytes, light };
         }
         self.light
     }

@@ -181,14 +181,20 @@ pub enum Entry {
         replica: ReplicaId,
         start: Offset,
     },
-    /// For replication: the batches from `end` on are gone.
+    /// The batches from `end` on are gone.
     Truncate {
         replica: ReplicaId,
         end: Offset,
     },
-    /// For replication: the batches below `end` are committed.
-    HighWatermark {
+    /// All batches are gone, and the log starts and ends at `start`. The payload is the owner's new state.
+    Restart {
         replica: ReplicaId,
+        start: Offset,
+        payload: Payload,
+    },
+    Committed {
+        replica: ReplicaId,
+        start: Offset,
         end: Offset,
     },
     /// For the cleaner: the payload lists extents written outside the log, and the runs that they replace.
@@ -201,7 +207,7 @@ impl Entry {
     pub fn payload(&self) -> Option<Payload> {
         match *self {
             Self::Batch { batch, .. } => Some(batch.payload),
-            Self::Run { payload, .. } | Self::Install { payload } => Some(payload),
+            Self::Run { payload, .. } | Self::Restart { payload, .. } | Self::Install { payload } => Some(payload),
             _ => None,
         }
     }
@@ -212,6 +218,12 @@ pub struct Payload {
     pub bytes: u32,
     /// A batch's own CRC; for anything else, the CRC-32C of the payload.
     pub checksum: u32,
+}
+
+impl Payload {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.len() as u32, checksum: crc32c(bytes) }
+    }
 }
 
 /// A batch, with the fields that its own CRC leaves out.
@@ -266,11 +278,23 @@ pub struct Summary {
     pub max_timestamp: i64,
     /// By the broker's clock; it stands in for records that have no timestamp.
     pub written_ms: i64,
+    /// A truncation has lowered `end`. The list goes on past it, and the size and timestamp count those batches too.
+    pub is_cut: bool,
 }
 
 impl Summary {
     pub fn position(&self) -> Position {
         Position { extent: self.extent, offset: self.offset }
+    }
+
+    /// The run's batches that end after `from`, read in place from its `list`. That must have passed its checksum, or
+    /// never have left memory.
+    pub fn batches_from<'a>(&self, list: &'a [u8], from: Offset) -> impl Iterator<Item = Located> + use<'a> {
+        let list = rkyv::access::<Archived<Vec<Located>>, rancor::Failure>(list).expect("a list that is sound");
+        let native = |located: &ArchivedLocated| rkyv::api::low::deserialize::<Located, rancor::Panic>(located);
+        let native = move |located: &ArchivedLocated| rancor::ResultExt::always_ok(native(located));
+        let (first, end) = (list.partition_point(|located| native(located).batch.end() <= from), self.end);
+        list[first..].iter().map(native).take_while(move |located| located.batch.base_offset < end)
     }
 }
 
@@ -283,23 +307,6 @@ where
 {
     out.clear();
     *out = rkyv::api::high::to_bytes_in(list, std::mem::take(out)).expect("a list fits in memory");
-}
-
-/// A run's list, read in place. Its checksum must have been checked, or its bytes never have left memory.
-pub struct RunList<'a>(&'a [ArchivedLocated]);
-
-impl<'a> RunList<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        let list = rkyv::access::<Archived<Vec<Located>>, rancor::Failure>(bytes);
-        Self(list.expect("a run that passed its checksum").as_slice())
-    }
-
-    /// The batches that end after `from`.
-    pub fn from(&self, from: Offset) -> impl Iterator<Item = Located> + use<'a> {
-        let native = |located: &ArchivedLocated| rkyv::api::low::deserialize::<Located, rancor::Panic>(located);
-        let native = move |located: &ArchivedLocated| rancor::ResultExt::always_ok(native(located));
-        self.0[self.0.partition_point(|located| native(located).batch.end() <= from)..].iter().map(native)
-    }
 }
 
 #[cfg(test)]

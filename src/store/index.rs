@@ -1,13 +1,13 @@
 //! Where one replica's batches are: a summary of each run, then the batches that no run lists yet.
 //! - Batches are in order of offset, and those not yet in a run lie in the log's current extent.
-//! - Runs go whole, once the log start has passed their end.
+//! - Runs go whole, once the log start has passed their end. A truncation may cut the last one short.
 
 use super::{
     extents::Lease,
     format::{Located, Payload, Summary},
 };
 use crate::types::{Offset, PartitionKey};
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 /// A run lists at most this many batches, which bounds both the memory for unlisted ones and the cost of a lookup.
 pub(super) const RUN_BATCHES_MAX: usize = 1024;
@@ -15,6 +15,9 @@ pub(super) const RUN_BATCHES_MAX: usize = 1024;
 pub(super) struct ReplicaIndex {
     pub key: PartitionKey,
     pub log_start: Offset,
+    pub committed: Range<Offset>,
+    /// Counts truncations and restarts, so that a read can tell that one overtook it.
+    pub cuts: u32,
     pub runs: VecDeque<Run>,
     /// Where the last run ended. Readers that keep up need not look at the runs at all.
     pub listed_end: Offset,
@@ -43,6 +46,8 @@ impl ReplicaIndex {
         Self {
             key,
             log_start: Offset(0),
+            committed: Offset(0)..Offset(0),
+            cuts: 0,
             runs: VecDeque::new(),
             listed_end: Offset(0),
             unlisted: Vec::new(),
@@ -52,10 +57,6 @@ impl ReplicaIndex {
 
     pub fn end(&self) -> Offset {
         self.unlisted.last().map_or(self.listed_end, |located| located.batch.end()).max(self.log_start)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.pieces().filter(|piece| piece.end > self.log_start).map(|piece| piece.bytes).sum()
     }
 
     /// The runs that end after `from`.
@@ -85,6 +86,7 @@ impl ReplicaIndex {
             batch_bytes: batches().map(|batch| batch.payload.bytes).sum(),
             max_timestamp: batches().map(|batch| batch.max_timestamp).max().expect("a run is not empty"),
             written_ms,
+            is_cut: false,
         };
         if self.runs.is_empty() {
             self.runs.reserve_exact(1);
@@ -101,23 +103,41 @@ impl ReplicaIndex {
         self.runs.shrink_to(4 * self.runs.len());
     }
 
+    pub fn truncate(&mut self, end: Offset) {
+        self.unlisted.truncate(self.unlisted.partition_point(|located| located.batch.base_offset < end));
+        while self.runs.pop_back_if(|run| run.summary.base_offset >= end).is_some() {}
+        if let Some(Run { summary, .. }) = self.runs.back_mut().filter(|run| run.summary.end > end) {
+            (summary.end, summary.is_cut) = (end, true);
+        }
+        self.listed_end = self.runs.back().map_or(Offset(0), |run| run.summary.end);
+        self.log_start = self.log_start.min(end);
+        self.committed = self.committed.start.min(end)..self.committed.end.min(end);
+        self.cuts = self.cuts.wrapping_add(1);
+        self.trim(self.log_start);
+    }
+
+    pub fn restart(&mut self, start: Offset) {
+        (self.runs, self.unlisted, self.log_start) = (VecDeque::new(), Vec::new(), start);
+        self.truncate(start);
+    }
+
     pub fn retained_from(&self, retention: Retention) -> Offset {
-        let mut excess = retention.bytes.map_or(0, |kept| self.bytes().saturating_sub(kept));
+        let live = || self.pieces().filter(|piece| piece.end > self.log_start);
+        let mut bytes_left: u64 = retention.bytes.map_or(0, |_| live().map(|piece| piece.bytes).sum());
         let expired = |piece: &Piece| {
+            bytes_left = bytes_left.saturating_sub(piece.bytes);
             let old = piece.time_ms.zip(retention.before_ms).is_some_and(|(time, limit)| time < limit);
-            let surplus = piece.bytes <= excess;
-            excess = excess.saturating_sub(piece.bytes);
-            old || surplus
+            old || retention.bytes.is_some_and(|kept| bytes_left >= kept)
         };
-        let live = self.pieces().filter(|piece| piece.end > self.log_start);
-        live.take_while(expired).last().map_or(self.log_start, |piece| piece.end)
+        live().take_while(expired).last().map_or(self.log_start, |piece| piece.end)
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece> {
-        let runs = self.runs.iter().map(|Run { summary, .. }| Piece {
-            end: summary.end,
-            bytes: summary.batch_bytes.into(),
-            time_ms: Some(if summary.max_timestamp < 0 { summary.written_ms } else { summary.max_timestamp }),
+        let runs = self.runs.iter().map(|Run { summary, .. }| {
+            let Summary { end, batch_bytes, max_timestamp, written_ms, is_cut, .. } = *summary;
+            // What is left of a cut run may be next to nothing, and may have no timestamps.
+            let time_ms = if is_cut || max_timestamp < 0 { max_timestamp.max(written_ms) } else { max_timestamp };
+            Piece { end, bytes: if is_cut { 0 } else { batch_bytes.into() }, time_ms: Some(time_ms) }
         });
         runs.chain(self.unlisted.iter().map(|Located { batch, .. }| Piece {
             end: batch.end(),
@@ -127,7 +147,7 @@ impl ReplicaIndex {
     }
 }
 
-/// The unit of retention: a run, or an unlisted batch.
+/// The unit of retention: a run, or an unlisted batch. It is no smaller and no newer than it says.
 struct Piece {
     end: Offset,
     bytes: u64,

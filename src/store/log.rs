@@ -24,12 +24,17 @@ pub(super) struct Log {
     table: Vec<u8>,
     pub closed: VecDeque<Frame>,
     pub cache: Cache,
+    /// Whether someone waits for the open frame to be durable.
+    pub wants_sync: bool,
+    written: EntryNumber,
+    /// Where the last frame that is written ends.
+    written_to: Position,
     durable: EntryNumber,
     /// The end of the entries that say something, and how far a frame has vouched for them.
     said: EntryNumber,
     vouched: EntryNumber,
     /// Bytes of all frames since the store was opened.
-    pub written_bytes: u64,
+    pub closed_bytes: u64,
 }
 
 /// A frame on its way to the disk.
@@ -39,6 +44,7 @@ pub(super) struct Frame {
     pub bytes: Bytes,
     pub end: EntryNumber,
     pub padding: usize,
+    pub wants_sync: bool,
     /// The extent that it names as the next, whose file must exist before it is written.
     pub next: Option<Extent>,
 }
@@ -56,10 +62,13 @@ impl Log {
             table: Vec::new(),
             closed: VecDeque::new(),
             cache: Cache::new(cache_bytes),
+            wants_sync: false,
+            written: cursor.entry,
+            written_to: cursor.position(),
             durable: cursor.entry,
             said: cursor.entry,
             vouched: EntryNumber(0),
-            written_bytes: 0,
+            closed_bytes: 0,
         }
     }
 
@@ -71,8 +80,24 @@ impl Log {
         self.durable
     }
 
+    pub fn written(&self) -> EntryNumber {
+        self.written
+    }
+
+    /// The disk can be read below this.
+    pub fn written_to(&self) -> Position {
+        self.written_to
+    }
+
+    /// The writes of this frame and of all before it have completed.
+    pub fn wrote(&mut self, frame: &Frame) {
+        assert!(self.written < frame.end);
+        self.written = frame.end;
+        self.written_to = Position { extent: frame.extent.id, offset: frame.offset + frame.bytes.len() as u32 };
+    }
+
     pub fn synced(&mut self, end: EntryNumber) {
-        assert!(self.durable < end && end <= self.cursor.entry);
+        assert!(self.durable < end && end <= self.written);
         self.durable = end;
     }
 
@@ -117,10 +142,15 @@ impl Log {
         self.cursor.offset + start as u32
     }
 
+    #[inline]
+    pub fn is_in_open_frame(&self, at: Position) -> bool {
+        at >= self.cursor.position()
+    }
+
     /// Bytes of a payload that is still in memory, in the open frame or a closed one.
     #[inline]
-    pub fn written(&self, at: Position, length: usize) -> Option<&[u8]> {
-        if at >= self.cursor.position() {
+    pub fn in_memory(&self, at: Position, length: usize) -> Option<&[u8]> {
+        if self.is_in_open_frame(at) {
             return Some(&self.chunk[(at.offset - self.cursor.offset) as usize..][..length]);
         }
         self.cache.find(at).map(|(frame, within)| &frame[within..][..length])
@@ -148,7 +178,7 @@ impl Log {
         self.close();
         if frame_bytes > self.chunk.capacity() {
             let rest = std::mem::take(&mut self.chunk);
-            self.chunk = self.cache.exchange(rest, self.end(), self.durable, frame_bytes);
+            self.chunk = self.cache.exchange(rest, self.end(), self.written, frame_bytes);
         }
     }
 
@@ -162,10 +192,11 @@ impl Log {
         self.chunk.resize(header.frame_bytes(), 0);
 
         let bytes = self.chunk.split().freeze();
-        self.written_bytes += bytes.len() as u64;
+        self.closed_bytes += bytes.len() as u64;
         self.cache.insert(self.cursor.position(), bytes.clone());
         let Cursor { extent, offset, .. } = self.cursor;
-        self.closed.push_back(Frame { extent, offset, bytes, end: self.end(), padding, next });
+        let wants_sync = std::mem::take(&mut self.wants_sync);
+        self.closed.push_back(Frame { extent, offset, bytes, end: self.end(), padding, wants_sync, next });
         self.cursor = self.cursor.after(&header, next);
         self.vouched = self.durable;
         self.entries.clear();

@@ -1,5 +1,5 @@
 //! A store: one append-only log of extent files, shared by many replicas. Lives on one shard.
-//! - Everything is an entry in that log. Entries become durable in order, and [`Store::durable`] says how far.
+//! - Everything is an entry in that log. Entries are written in order, and become durable in order.
 //! - The checkpoint and the log after it alone decide what is live.
 //! - A block that holds a durable entry is not written again until its extent is recycled.
 //! - A replica's state is opaque here: the owner supplies it for checkpoints and gets it back in recovery.
@@ -21,6 +21,7 @@ mod recovery;
 mod scan;
 mod spares;
 mod state;
+mod syncer;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -33,17 +34,18 @@ pub use read::{Cached, Limit};
 pub use recovery::Recovered;
 
 use crate::{
-    batch::{Batch, Header},
+    batch::Header,
     runtime::{
         self,
         sync::{Budget, Notify, Signal},
     },
-    types::{LeaderEpoch, Offset, PartitionKey},
+    types::{Offset, PartitionKey},
 };
 use format::Entry;
 use futures_util::future::select_all;
 use std::{
     cell::{Cell, RefCell},
+    ops::Range,
     rc::Rc,
 };
 
@@ -62,6 +64,7 @@ pub struct Store {
     options: Options,
     files: extents::Files,
     state: RefCell<state::State>,
+    unsynced: RefCell<syncer::Unsynced>,
     windows: RefCell<windows::Windows>,
     cold_budget: Budget,
     /// Tells the committer that there are entries.
@@ -69,7 +72,9 @@ pub struct Store {
     /// Tells the keeper of the spares that there may be work.
     spares_changed: Signal,
     checkpoint_wanted: Signal,
-    /// More entries are durable.
+    sync_wanted: Signal,
+    frame_closed: Notify,
+    /// More entries are written or durable.
     progress: Notify,
     window_loaded: Notify,
     /// The disk had no room for the last spare extent.
@@ -83,11 +88,14 @@ impl Store {
             options,
             files,
             state: RefCell::new(state),
+            unsynced: RefCell::default(),
             windows: RefCell::new(windows::Windows::new(options.cold_bytes / 2)),
             cold_budget: Budget::new(options.cold_bytes / 2),
             appended: Signal::default(),
             spares_changed: Signal::default(),
             checkpoint_wanted: Signal::default(),
+            sync_wanted: Signal::default(),
+            frame_closed: Notify::default(),
             progress: Notify::default(),
             window_loaded: Notify::default(),
             out_of_space: Cell::new(false),
@@ -97,9 +105,10 @@ impl Store {
 
     /// Does the store's writing, until a write fails. After that nothing more becomes durable.
     pub async fn run(self: Rc<Self>, state_of: impl Fn(PartitionKey) -> Vec<u8> + 'static) -> StoreError {
-        let [committer, keeper, checkpointer] = [self.clone(), self.clone(), self];
+        let [committer, syncer, keeper, checkpointer] = [self.clone(), self.clone(), self.clone(), self];
         let jobs = [
             runtime::spawn(async move { committer.commit().await }),
+            runtime::spawn(async move { syncer.keep_synced().await }),
             runtime::spawn(async move { keeper.keep_spares().await }),
             runtime::spawn(async move { checkpointer.keep_checkpoint(state_of).await }),
         ];
@@ -120,14 +129,19 @@ impl Store {
 
     pub fn delete_replica(&self, replica: ReplicaId) {
         self.change(|state| {
-            state.note(Entry::Delete { replica });
+            state.note_for_sync(Entry::Delete { replica });
             state.replicas.remove(&replica);
         });
     }
 
-    /// Copies a batch into the log. It is durable once `durable` reaches what `end` gives now.
-    pub fn append(&self, replica: ReplicaId, batch: &Batch, base_offset: Offset, epoch: LeaderEpoch) -> Header {
-        self.change(|state| state.append(replica, batch, base_offset, epoch))
+    /// Copies a batch into the log, with `header` patched in. It follows the replica's last; an empty replica's first may
+    /// begin below the log start.
+    ///
+    /// It is durable once `durable` reaches what `end` gives now. If it is `buffered`, `written` gets there without
+    /// waiting for a sync, and the sync may take about a second to begin.
+    #[inline]
+    pub fn append(&self, replica: ReplicaId, header: &Header, bytes: &[u8], buffered: bool) {
+        self.change(|state| state.append(replica, header, bytes, buffered));
     }
 
     /// What lies below `start` can be read until this entry is durable.
@@ -135,9 +149,38 @@ impl Store {
         self.change(|state| state.move_log_start(replica, start));
     }
 
+    /// Drops the batches from `end` on, at once. `end` is a batch boundary. No log start stays above it, whether it has
+    /// taken effect or not.
+    pub fn truncate(&self, replica: ReplicaId, end: Offset) {
+        self.change(|state| state.truncate(replica, end));
+        self.windows.borrow_mut().forget(replica);
+    }
+
+    /// Drops all batches, at once and in one entry. The log then starts and ends at `start`, which may be lower than
+    /// before, and recovery gives the owner `owner_state` in place of what it had.
+    pub fn restart(&self, replica: ReplicaId, start: Offset, owner_state: &[u8]) {
+        self.change(|state| state.restart(replica, start, owner_state));
+        self.windows.borrow_mut().forget(replica);
+    }
+
+    /// Keeps as much of `committed` as lies below the log's end. It is one small entry, or none if nothing changes.
+    pub fn note_committed(&self, replica: ReplicaId, committed: Range<Offset>) {
+        self.change(|state| state.note_committed(replica, committed));
+    }
+
+    /// What was last noted, lowered to the end of each truncation and restart since.
+    pub fn committed(&self, replica: ReplicaId) -> Range<Offset> {
+        self.state.borrow().replicas[&replica].committed.clone()
+    }
+
     /// The number of the next entry.
     pub fn end(&self) -> EntryNumber {
         self.state.borrow().log.end()
+    }
+
+    /// The writes of all entries below this have completed. It is never below `durable`.
+    pub fn written(&self) -> EntryNumber {
+        self.state.borrow().log.written()
     }
 
     /// All entries below this are synced.
@@ -145,12 +188,27 @@ impl Store {
         self.state.borrow().log.durable()
     }
 
-    /// Resolves when `durable` next rises.
+    /// Resolves when more batches can be read by reference, which is before they are written.
+    pub fn frame_closed(&self) -> impl Future<Output = ()> {
+        self.frame_closed.notified()
+    }
+
+    /// Resolves when `written` or `durable` next rises.
     pub fn progress(&self) -> impl Future<Output = ()> {
         self.progress.notified()
     }
 
+    pub async fn until_written(&self, end: EntryNumber) {
+        self.progress.until(|| self.written() >= end).await
+    }
+
+    /// Has the entries below `end` synced without delay, also the buffered ones.
     pub async fn until_durable(&self, end: EntryNumber) {
+        self.until_written(end).await;
+        if self.durable() < end {
+            self.unsynced.borrow_mut().want(end);
+            self.sync_wanted.raise();
+        }
         self.progress.until(|| self.durable() >= end).await
     }
 
@@ -201,8 +259,12 @@ impl Store {
     #[inline]
     fn change<T>(&self, change: impl FnOnce(&mut state::State) -> T) -> T {
         let mut state = self.state.borrow_mut();
+        let closed_bytes = state.log.closed_bytes;
         let output = change(&mut state);
         self.appended.raise();
+        if state.log.closed_bytes != closed_bytes {
+            self.frame_closed.notify_all();
+        }
         if state.spares.take_news() {
             self.spares_changed.raise();
             self.checkpoint_wanted.raise();

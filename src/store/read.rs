@@ -2,7 +2,7 @@
 
 use super::{
     Store,
-    format::{ExtentId, Located, Position, ReplicaId, RunList},
+    format::{ExtentId, Located, Position, ReplicaId},
     index::ReplicaIndex,
     state::State,
     windows::Window,
@@ -30,10 +30,12 @@ pub enum Cached {
     Hit { bytes: usize, is_all: bool },
     /// The disk must be read.
     Miss { about_bytes: usize },
+    /// The first batch is in the open frame. It can be read after [`Store::frame_closed`].
+    Unwritten,
 }
 
 impl Store {
-    /// Adds the whole batches of `offsets` to `out`, from the one that holds its start. They must be durable.
+    /// Adds the whole batches of `offsets` to `out`, from the one that holds its start. It stops at the open frame.
     pub fn read_cached(
         self: &Rc<Self>,
         replica: ReplicaId,
@@ -113,23 +115,27 @@ impl State {
         if offsets.start < index.log_start {
             return None;
         }
-        let cache = &self.log.cache;
-        let (mut taken, mut end) = (0, offsets.start);
+        let (mut taken, mut end, mut is_open) = (0, offsets.start, false);
         // False once the read is over.
         let mut take = |extent: ExtentId, Located { batch, offset }: Located| {
             let size = batch.payload.bytes as usize;
             if batch.base_offset >= offsets.end || !limit.admits(taken, size) {
                 return Some(false);
             }
-            let (frame, at) = cache.find(Position { extent, offset })?;
+            let position = Position { extent, offset };
+            is_open = self.log.is_in_open_frame(position);
+            if is_open {
+                return Some(false);
+            }
+            let (frame, at) = self.log.cache.find(position)?;
             out.push(frame.slice(at..at + size));
             (taken, end) = (taken + size, batch.end());
             Some(true)
         };
         let mut walk = || {
             for run in index.runs_from(offsets.start) {
-                let list = self.log.written(run.summary.position(), run.summary.list.bytes as usize)?;
-                for located in RunList::new(list).from(offsets.start) {
+                let list = self.log.in_memory(run.summary.position(), run.summary.list.bytes as usize)?;
+                for located in run.summary.batches_from(list, offsets.start) {
                     if !take(run.summary.extent, located)? {
                         return Some(());
                     }
@@ -143,6 +149,9 @@ impl State {
             Some(())
         };
         let finished = walk().is_some();
+        if is_open && taken == 0 {
+            return Some(Cached::Unwritten);
+        }
         (finished || taken > 0).then_some(Cached::Hit { bytes: taken, is_all: end >= offsets.end })
     }
 }

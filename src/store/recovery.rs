@@ -12,7 +12,7 @@ use super::{
     envelope::EnvelopeError,
     error::IoContext,
     extents::{Files, Lease, Leases},
-    format::{Cursor, Entry, EntryNumber, Extent, ExtentId, FileNumber, Located, ReplicaId},
+    format::{Cursor, Entry, EntryNumber, Extent, ExtentId, FileNumber, Located, Payload, ReplicaId},
     index::{ReplicaIndex, Run},
     log::Log,
     scan::{ScannedFrame, Scanner},
@@ -48,6 +48,17 @@ pub enum Recovered<'a> {
         base_offset: Offset,
         leader_epoch: LeaderEpoch,
         header: Option<Header>,
+    },
+    /// A truncation that the state does not reflect yet.
+    Truncated {
+        id: ReplicaId,
+        end: Offset,
+    },
+    /// A restart that the state does not reflect yet. `state` takes its place.
+    Restarted {
+        id: ReplicaId,
+        start: Offset,
+        state: &'a [u8],
     },
     Deleted {
         id: ReplicaId,
@@ -147,13 +158,14 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                     files_in_use.insert(files[0].file);
                     leased.insert(files[0].id, leases.lease(files[0]));
                 }
-                Record::Replica { id, key, log_start, runs, state, as_of: reflects } => {
+                Record::Replica { id, key, log_start, committed, runs, state, as_of: reflects } => {
                     let runs = runs
                         .into_iter()
                         .map(|summary| Some(Run { summary, lease: leased.get(&summary.extent)?.clone() }));
                     let runs = runs.collect::<Option<_>>().ok_or_else(|| unreadable(EnvelopeError::Damaged))?;
                     let listed_end = VecDeque::back(&runs).map_or(Offset(0), |last: &Run| last.summary.end);
-                    replicas.insert(id, ReplicaIndex { log_start, runs, listed_end, ..ReplicaIndex::new(key) });
+                    replicas
+                        .insert(id, ReplicaIndex { log_start, committed, runs, listed_end, ..ReplicaIndex::new(key) });
                     as_of.insert(id, reflects);
                     owner(Recovered::Replica { id, key, state: Some(&state) });
                 }
@@ -223,6 +235,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
     fn apply(&mut self, files: &Files, frame: &ScannedFrame) -> Result<(), StoreError> {
         let damaged = |offset, reason| StoreError::Damaged { path: files.path(frame.at.extent.file), offset, reason };
         for (number, (entry, offset, bytes)) in (frame.at.entry.0..).map(EntryNumber).zip(frame.entries()) {
+            let is_news = |id| self.as_of.get(&id).is_none_or(|reflected| number >= *reflected);
             match entry {
                 Entry::Mark | Entry::Seal { .. } => {}
                 Entry::Create { replica: id, key } => {
@@ -250,7 +263,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                             path.display()
                         );
                     }
-                    if self.as_of.get(&id).is_none_or(|reflected| number >= *reflected) {
+                    if is_news(id) {
                         let (base_offset, leader_epoch) = (batch.base_offset, batch.leader_epoch);
                         (self.owner)(Recovered::Batch { id, base_offset, leader_epoch, header });
                     }
@@ -264,7 +277,27 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                 Entry::LogStart { replica, start } => {
                     self.replicas.get_mut(&replica).into_iter().for_each(|index| index.trim(start));
                 }
-                Entry::Truncate { .. } | Entry::HighWatermark { .. } | Entry::Install { .. } => {
+                Entry::Truncate { replica: id, end } => {
+                    let Some(index) = self.replicas.get_mut(&id) else { continue };
+                    index.truncate(end);
+                    if is_news(id) {
+                        (self.owner)(Recovered::Truncated { id, end });
+                    }
+                }
+                Entry::Restart { replica: id, start, payload } => {
+                    let Some(index) = self.replicas.get_mut(&id) else { continue };
+                    index.restart(start);
+                    if is_news(id) {
+                        if Payload::of(bytes) != payload {
+                            return Err(damaged(offset, "a replica's state is unreadable"));
+                        }
+                        (self.owner)(Recovered::Restarted { id, start, state: bytes });
+                    }
+                }
+                Entry::Committed { replica, start, end } => {
+                    self.replicas.get_mut(&replica).into_iter().for_each(|index| index.committed = start..end);
+                }
+                Entry::Install { .. } => {
                     return Err(damaged(offset, "it holds an entry that only a later release writes"));
                 }
             }

@@ -9,12 +9,12 @@ use super::{
     spares::Spares,
 };
 use crate::{
-    batch::{Batch, Header, crc32c},
+    batch::Header,
     runtime,
-    types::{LeaderEpoch, Offset, PartitionKey},
+    types::{Offset, PartitionKey},
 };
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 const RUN_OVERHEAD_BYTES: usize = ENTRY_BYTES + LIST_BYTES;
 
@@ -28,6 +28,8 @@ pub(super) struct State {
     pub spares: Spares,
     /// Of the cache, for the owner.
     pub lent_bytes: usize,
+    /// A buffered batch has been appended since the committer last looked.
+    pub has_buffered: bool,
     /// The replicas that have had batches in the current extent.
     awaiting_seal: Vec<ReplicaId>,
     /// What listing their unlisted batches would take, at most.
@@ -60,6 +62,7 @@ impl State {
             leases,
             spares,
             lent_bytes: 0,
+            has_buffered: false,
             awaiting_seal,
             unlisted_bytes,
             moves,
@@ -70,7 +73,7 @@ impl State {
     pub fn create(&mut self, key: PartitionKey) -> ReplicaId {
         let replica = self.next_replica;
         self.next_replica.0 = replica.0.checked_add(1).expect("fewer than four billion replicas in a store's life");
-        self.note(Entry::Create { replica, key });
+        self.note_for_sync(Entry::Create { replica, key });
         self.replicas.insert(replica, ReplicaIndex::new(key));
         replica
     }
@@ -81,16 +84,22 @@ impl State {
         self.log.push(0, |_| entry);
     }
 
+    /// As `note`, for an entry that the owner may wait for.
+    pub fn note_for_sync(&mut self, entry: Entry) {
+        self.note(entry);
+        self.log.wants_sync = true;
+    }
+
     #[inline]
-    pub fn append(&mut self, replica: ReplicaId, batch: &Batch, base_offset: Offset, epoch: LeaderEpoch) -> Header {
-        self.make_room(batch.len());
-        let mut stored = *batch.header();
-        let offset = self.log.push(batch.len(), |chunk| {
-            stored = batch.write_to(chunk, base_offset, epoch);
-            Entry::Batch { replica, batch: Described::of(&stored) }
+    pub fn append(&mut self, replica: ReplicaId, header: &Header, bytes: &[u8], buffered: bool) {
+        self.make_room(header.size);
+        let batch = Described::of(header);
+        let offset = self.log.push(header.size, |chunk| {
+            header.write_batch(bytes, chunk);
+            Entry::Batch { replica, batch }
         });
         let index = self.replicas.get_mut(&replica).expect("a replica of this store");
-        index.unlisted.push(Located { batch: Described::of(&stored), offset });
+        index.unlisted.push(Located { batch, offset });
         self.unlisted_bytes += LOCATED_BYTES;
         if !std::mem::replace(&mut index.awaits_seal, true) {
             self.awaiting_seal.push(replica);
@@ -101,15 +110,48 @@ impl State {
             self.write_run(replica, runtime::wall_clock_ms());
         }
         self.spares.note_use();
-        stored
+        self.has_buffered |= buffered;
+        self.log.wants_sync |= !buffered;
     }
 
     pub fn move_log_start(&mut self, replica: ReplicaId, start: Offset) {
-        self.note(Entry::LogStart { replica, start });
+        self.note_for_sync(Entry::LogStart { replica, start });
         self.moves.push_back((self.log.end(), replica, start));
     }
 
-    /// The entries below `end` are on the disk.
+    pub fn truncate(&mut self, replica: ReplicaId, end: Offset) {
+        self.note_for_sync(Entry::Truncate { replica, end });
+        self.index_mut(replica).truncate(end);
+        for (.., start) in self.moves.iter_mut().filter(|(_, moved, _)| *moved == replica) {
+            *start = end.min(*start);
+        }
+    }
+
+    pub fn restart(&mut self, replica: ReplicaId, start: Offset, owner_state: &[u8]) {
+        self.make_room(owner_state.len());
+        self.log.push(owner_state.len(), |chunk| {
+            chunk.extend_from_slice(owner_state);
+            Entry::Restart { replica, start, payload: Payload::of(owner_state) }
+        });
+        self.log.wants_sync = true;
+        self.index_mut(replica).restart(start);
+        self.moves.retain(|(_, moved, _)| *moved != replica);
+    }
+
+    pub fn note_committed(&mut self, replica: ReplicaId, committed: Range<Offset>) {
+        let index = self.index_mut(replica);
+        let end = committed.end.min(index.end());
+        let start = committed.start.min(end);
+        if std::mem::replace(&mut index.committed, start..end) != (start..end) {
+            self.note(Entry::Committed { replica, start, end });
+        }
+    }
+
+    fn index_mut(&mut self, replica: ReplicaId) -> &mut ReplicaIndex {
+        self.replicas.get_mut(&replica).expect("a replica of this store")
+    }
+
+    /// The entries below `end` are synced.
     pub fn synced(&mut self, end: EntryNumber) {
         self.log.synced(end);
         while let Some((_, replica, start)) = self.moves.pop_front_if(|(after, ..)| *after <= end) {
@@ -152,7 +194,7 @@ impl State {
     fn write_run(&mut self, replica: ReplicaId, written_ms: i64) {
         let Some(index) = self.replicas.get_mut(&replica).filter(|index| !index.unlisted.is_empty()) else { return };
         format::encode_list(&index.unlisted, &mut self.list);
-        let payload = Payload { bytes: self.list.len() as u32, checksum: crc32c(&self.list) };
+        let payload = Payload::of(&self.list);
         let offset = self.log.push(self.list.len(), |chunk| {
             chunk.extend_from_slice(&self.list);
             Entry::Run { replica, payload, written_ms }

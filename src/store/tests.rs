@@ -8,7 +8,7 @@ use crate::{
         fs::{self, Caching, File},
         sim::{self, Fate, Host},
     },
-    types::TopicId,
+    types::{LeaderEpoch, TopicId},
 };
 use std::{
     path::{Path, PathBuf},
@@ -58,7 +58,8 @@ impl Rig {
         for _ in 0..count {
             let mut builder = Builder::default();
             builder.push(0, None, Some(&[self.end() as u8; 3000]));
-            self.store.append(self.replica, &builder.finish(), Offset(self.end()), LeaderEpoch(0));
+            let batch = builder.finish();
+            self.store.append(self.replica, &batch.header_at(Offset(self.end()), LeaderEpoch(0)), batch.bytes(), false);
             self.store.until_durable(self.store.end()).await;
         }
     }

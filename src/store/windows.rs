@@ -71,6 +71,15 @@ impl Windows {
         self.remove(&Key::Window(replica, end));
     }
 
+    /// Drops all the windows of a replica.
+    pub fn forget(&mut self, replica: ReplicaId) {
+        while let Some((&(_, end), _)) =
+            self.windows.range((replica, Offset(i64::MIN))..=(replica, Offset(i64::MAX))).next()
+        {
+            self.remove(&Key::Window(replica, end));
+        }
+    }
+
     fn admit(&mut self, key: Key, bytes: usize) {
         self.bytes += bytes + OVERHEAD_BYTES;
         self.ages.push_back(key);

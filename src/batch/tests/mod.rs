@@ -4,6 +4,7 @@ mod rules;
 
 use super::*;
 use crate::runtime;
+use bytes::BytesMut;
 
 const NOW: i64 = 1_700_000_000_000;
 
@@ -48,7 +49,8 @@ fn with_body(batch: &[u8], codec: Codec, body: &[u8]) -> Vec<u8> {
 
 fn stored(batch: &Batch, base_offset: i64) -> BytesMut {
     let mut out = BytesMut::from(&b"earlier"[..]);
-    let header = batch.write_to(&mut out, Offset(base_offset), LeaderEpoch(7));
+    let header = batch.header_at(Offset(base_offset), LeaderEpoch(7));
+    header.write_batch(batch.bytes(), &mut out);
     let out = out.split_off(7);
     assert_eq!(verify(&out), Ok(header));
     assert_eq!((header.base_offset, header.leader_epoch), (Offset(base_offset), LeaderEpoch(7)));

@@ -84,7 +84,10 @@ pub(super) fn entries<'a>(
             }
             write.build()
         }
-        Operation::Sync { file } => opcode::Fsync::new(Fd(file.raw)).build(),
+        Operation::Sync { file, data_only } => {
+            let flags = if *data_only { FsyncFlags::DATASYNC } else { FsyncFlags::empty() };
+            opcode::Fsync::new(Fd(file.raw)).flags(flags).build()
+        }
         Operation::Allocate { file, length } => opcode::Fallocate::new(Fd(file.raw), *length).build(),
         Operation::Open { path, flags } => opcode::OpenAt::new(CWD, path.as_ptr()).flags(*flags).mode(0o666).build(),
         Operation::Rename { from, to } => opcode::RenameAt::new(CWD, from.as_ptr(), CWD, to.as_ptr()).build(),

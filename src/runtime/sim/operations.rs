@@ -58,7 +58,7 @@ impl Operations {
             Operation::Write { file, .. } | Operation::Allocate { file, .. } => {
                 (Some(kernel.file(file.raw)), Access::Write)
             }
-            Operation::Sync { file } => (Some(kernel.file(file.raw)), Access::Sync),
+            Operation::Sync { file, .. } => (Some(kernel.file(file.raw)), Access::Sync),
             _ => (None, Access::Write),
         };
         let latency = match socket_of(&operation) {
