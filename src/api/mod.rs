@@ -6,6 +6,7 @@ mod configs;
 mod error;
 pub mod fetch;
 mod groups;
+mod leaders;
 mod offsets;
 pub mod produce;
 

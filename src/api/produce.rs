@@ -207,7 +207,7 @@ impl Pending {
             }
             response.end_topic();
         }
-        response.end(0);
+        response.end(0, &[]);
     }
 }
 

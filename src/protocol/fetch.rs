@@ -1,11 +1,15 @@
 //! Fetch, versions 4 to 18. Fields that only Kafka's own replicas send are skipped.
 
+use super::leader::{CurrentLeader, NodeEndpoint, write_endpoints};
 use super::{Array, Element, ProtocolError, Reader, Topic, TopicRef, Writer, writer::set_size};
 use crate::types::{BrokerId, LeaderEpoch, Offset, ProducerId};
 use std::ops::RangeInclusive;
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 const FLEXIBLE_SINCE: i16 = 12;
+const ENDPOINTS_SINCE: i16 = 16;
+const DIVERGING_EPOCH_TAG: u32 = 0;
+const LEADER_TAG: u32 = 1;
 
 /// From version 15 the replica id lies in this tagged field (KIP-903).
 const REPLICA_STATE_TAG: u32 = 1;
@@ -109,6 +113,9 @@ pub struct PartitionResponse<'a> {
     pub aborted: Option<&'a [(ProducerId, Offset)]>,
     pub preferred_replica: Option<BrokerId>,
     pub records_bytes: usize,
+    /// The last epoch that the log shares with the consumer, and its end.
+    pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
+    pub current_leader: Option<CurrentLeader>,
 }
 
 /// Appends one response to a buffer, which every call must be given. After [`begin`](Self::begin), call for each topic
@@ -174,8 +181,23 @@ impl Response {
     }
 
     #[inline]
-    pub fn partition_tail(&mut self, out: &mut Vec<u8>) {
-        self.write(out, |writer| writer.no_tags());
+    pub fn partition_tail(&mut self, out: &mut Vec<u8>, partition: &PartitionResponse<'_>) {
+        if self.version < FLEXIBLE_SINCE {
+            return;
+        }
+        self.write(out, |writer| {
+            writer.tag_count(partition.diverging_epoch.iter().len() + partition.current_leader.iter().len());
+            if let Some((epoch, end)) = partition.diverging_epoch {
+                writer.tagged(DIVERGING_EPOCH_TAG, |field| {
+                    field.i32(epoch.0);
+                    field.i64(end.0);
+                    field.no_tags();
+                });
+            }
+            if let Some(leader) = partition.current_leader {
+                leader.write(writer, LEADER_TAG);
+            }
+        });
     }
 
     #[inline]
@@ -184,8 +206,9 @@ impl Response {
     }
 
     #[inline]
-    pub fn end(mut self, out: &mut Vec<u8>) {
-        self.write(out, |writer| writer.no_tags());
+    pub fn end(mut self, out: &mut Vec<u8>, endpoints: &[NodeEndpoint<'_>]) {
+        let endpoints = if self.version >= ENDPOINTS_SINCE { endpoints } else { &[] };
+        self.write(out, |writer| write_endpoints(writer, endpoints));
         set_size(out, self.start, self.total);
     }
 

@@ -7,6 +7,7 @@ mod array;
 mod cold;
 pub mod fetch;
 mod header;
+mod leader;
 pub mod produce;
 mod reader;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod writer;
 pub use array::{Array, Element, TOPIC_IDS_SINCE, Topic, TopicRef};
 pub use cold::{decode_request, encode_response};
 pub use header::RequestHeader;
+pub use leader::{CurrentLeader, NodeEndpoint};
 pub use reader::Reader;
 pub use writer::Writer;
 

@@ -1,11 +1,14 @@
 //! Produce, versions 3 to 13.
 
+use super::leader::{CurrentLeader, NodeEndpoint, write_endpoints};
 use super::{Array, Element, ProtocolError, Reader, Topic, TopicRef, Writer, writer::set_size};
 use crate::types::Offset;
 use std::ops::RangeInclusive;
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 const FLEXIBLE_SINCE: i16 = 9;
+const LEADER_SINCE: i16 = 10;
+const LEADER_TAG: u32 = 0;
 
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
@@ -64,6 +67,7 @@ pub struct PartitionResponse<'a> {
     /// The records at fault: each one's index in its batch, and why.
     pub record_errors: &'a [(u32, Option<&'a str>)],
     pub error_message: Option<&'a str>,
+    pub current_leader: Option<CurrentLeader>,
 }
 
 /// Appends one response to a buffer. After [`begin`](Self::begin), call for each topic `topic`, `partition` as often
@@ -111,7 +115,11 @@ impl<'a> Response<'a> {
             }
             writer.nullable_string(partition.error_message);
         }
-        writer.no_tags();
+        let leader = partition.current_leader.filter(|_| version >= LEADER_SINCE);
+        writer.tag_count(leader.iter().len());
+        if let Some(leader) = leader {
+            leader.write(&mut writer, LEADER_TAG);
+        }
     }
 
     #[inline]
@@ -120,10 +128,11 @@ impl<'a> Response<'a> {
     }
 
     #[inline]
-    pub fn end(mut self, throttle_time_ms: i32) {
+    pub fn end(mut self, throttle_time_ms: i32, endpoints: &[NodeEndpoint<'_>]) {
+        let endpoints = if self.version >= LEADER_SINCE { endpoints } else { &[] };
         let mut writer = self.writer();
         writer.i32(throttle_time_ms);
-        writer.no_tags();
+        write_endpoints(&mut writer, endpoints);
         let total = self.out.len() - self.start;
         set_size(self.out, self.start, total);
     }

@@ -70,6 +70,23 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Ends a structure whose tagged fields follow, in the order of their tags.
+    #[inline]
+    pub(super) fn tag_count(&mut self, count: usize) {
+        if self.flexible {
+            self.out.push(count as u8);
+        }
+    }
+
+    #[cold]
+    pub(super) fn tagged(&mut self, tag: u32, write: impl FnOnce(&mut Writer<'_>)) {
+        let mut field = Vec::new();
+        write(&mut Writer::new(&mut field, true));
+        self.unsigned_varint(tag);
+        self.unsigned_varint(field.len() as u32);
+        self.out.extend_from_slice(&field);
+    }
+
     /// Starts a response: room for its size, which [`set_size`] fills in, and its header.
     #[inline]
     pub(super) fn response_header(&mut self, correlation_id: i32) {

@@ -162,7 +162,7 @@ impl Connection {
             // A request waits for memory in its receive buffer, where it is counted and holds back further input.
             memory.output.has_room().await;
             let reply = if header.api_key == ApiKey::Fetch {
-                let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard)));
+                let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard, &self.listener)));
                 let fetch = fetcher.begin(&header, body)?;
                 drop(frame);
                 input.end_overdraft();

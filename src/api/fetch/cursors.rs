@@ -1,5 +1,6 @@
 //! The partitions that a connection fetches, each in a numbered slot.
 
+use super::detour::{self, Detour, Question};
 use crate::{
     api::error::{partition_code_for, unknown_topic_code},
     mailbox::Address,
@@ -11,6 +12,7 @@ use crate::{
     shard::{Cursor, Feed, Marks, PartitionError, Shard},
     types::{PartitionKey, TopicId},
 };
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use slab::Slab;
 use std::{
@@ -42,6 +44,8 @@ pub(super) struct Cursors {
     pub changed: Vec<u32>,
     /// Whether the owners were last left to report any change.
     hears_all: bool,
+    /// Whether the client has ever asked for something that can end in a detour.
+    pub may_detour: bool,
     /// The most that any of their topics allows.
     pub batch_bytes_max: usize,
     topic_bytes: usize,
@@ -65,6 +69,8 @@ pub(super) struct Slot {
     /// What the owner last said, and the client was last told. `None` until then.
     pub latest: Option<Result<Marks, ResponseError>>,
     pub told: Option<Marks>,
+    /// Takes the place of records in this response. The slot is not watched meanwhile.
+    pub detour: Option<Result<Detour, ResponseError>>,
     /// The lowest is served first. In a full request it is the place in `order`.
     pub rank: u64,
     is_listed: bool,
@@ -89,6 +95,7 @@ impl Cursors {
             changed,
             next_rank: 0,
             hears_all: true,
+            may_detour: false,
             batch_bytes_max: 0,
             topic_bytes: 0,
             grant,
@@ -177,6 +184,9 @@ impl Cursors {
             if !self.slots.get(number as usize).is_some_and(|slot| slot.is_unsent) {
                 return false;
             }
+            if self.slots[number as usize].detour.is_some() {
+                return true;
+            }
             let place = self.slots[number as usize].watched.map_or_else(|| self.look_up(number), Ok);
             let slot = &mut self.slots[number as usize];
             match place {
@@ -196,11 +206,38 @@ impl Cursors {
         self.unsent = unsent;
     }
 
-    /// Whether a slot has an error to report. Such slots are always among the unsent.
-    pub fn has_failed(&self) -> bool {
-        self.unsent
-            .iter()
-            .any(|slot| self.slots.get(*slot as usize).is_some_and(|slot| matches!(slot.latest, Some(Err(_)))))
+    /// Decides which of the unsent slots get a detour.
+    pub async fn find_detours(&mut self, rack: Option<&str>, listener: &str) {
+        let (view, own) = (self.shard.view(), self.shard.settings().node_id);
+        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+        for slot in self.unsent.clone() {
+            let Some(unsent) = self.slots.get_mut(slot as usize) else { continue };
+            let (wanted, watched) = (unsent.wanted, unsent.watched);
+            unsent.detour = None;
+            let Ok((owner, key)) = watched.map_or_else(|| self.look_up(slot), Ok) else { continue };
+            let nearer = rack.and_then(|rack| detour::nearer_replica(&view.image, key, own, (rack, listener)));
+            if nearer.is_some() || wanted.last_fetched_epoch.is_some() {
+                by_owner.entry(owner).or_default().push(Question { slot, key, wanted, nearer });
+            }
+        }
+        let calls = by_owner.into_iter().map(|(owner, questions)| {
+            self.shard.mailbox().call(owner, async move |shard: Rc<Shard>| {
+                Vec::from_iter(questions.iter().filter_map(|question| Some((question.slot, question.answer(&shard)?))))
+            })
+        });
+        for (number, answer) in join_all(calls).await.into_iter().flatten() {
+            let slot = &mut self.slots[number as usize];
+            (slot.latest, slot.detour) = (Some(answer.map(|(marks, _)| marks)), Some(answer.map(|(_, detour)| detour)));
+            if let Some((owner, key)) = slot.watched.take() {
+                self.feed.unwatch(owner, key);
+            }
+            self.changed.push(number);
+        }
+    }
+
+    /// Whether a slot has an error or a detour to report. Such slots are always among the unsent.
+    pub fn has_urgent(&self) -> bool {
+        self.unsent.iter().any(|slot| self.slots.get(*slot as usize).is_some_and(Slot::is_urgent))
     }
 
     fn look_up(&mut self, slot: u32) -> Result<(Address, PartitionKey), ResponseError> {
@@ -215,12 +252,14 @@ impl Cursors {
         for listed in request.topics.clone().filter(|listed| listed.partitions.len() > 0) {
             let topic = self.find_topic(listed.topic).unwrap_or_else(|| self.add_topic(listed.topic));
             for wanted in listed.partitions {
+                self.may_detour |= wanted.last_fetched_epoch.is_some();
                 let new = Slot {
                     topic,
                     wanted,
                     watched: None,
                     latest: None,
                     told: None,
+                    detour: None,
                     rank: self.next_rank,
                     is_listed: false,
                     is_unsent: false,
@@ -272,6 +311,13 @@ impl Cursors {
                 Name::Id(id) => self.by_id.remove(&id),
             };
         }
+    }
+}
+
+impl Slot {
+    #[inline]
+    pub fn is_urgent(&self) -> bool {
+        matches!(self.latest, Some(Err(_))) || self.detour.is_some()
     }
 }
 

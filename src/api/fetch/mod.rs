@@ -1,11 +1,13 @@
-//! Fetch, 4 to 18, with long polling and sessions (KIP-227).
+//! Fetch, 4 to 18, with long polling and sessions (KIP-227), leader hints (KIP-951) and reads from followers (KIP-392).
 //!
 //! Departures: a session belongs to its connection, and ends with it; a response holds only whole batches, and at most
-//! 8 MiB beyond its first;  a fetch that claims to be a replica's is refused.
+//! 8 MiB beyond its first; a fetch that claims to be a replica's is refused.
 
 mod cursors;
+mod detour;
 mod reply;
 
+use super::leaders::Hints;
 use crate::{
     protocol::{ProtocolError, RequestHeader, fetch::Request},
     runtime::{self, Instant, net::Gather},
@@ -26,6 +28,7 @@ const NO_SESSION: i32 = -1;
 /// for the same partitions again.
 pub struct Fetcher {
     shard: Rc<Shard>,
+    listener: Rc<str>,
     cursors: Cursors,
     /// The session's id, and the epoch of its next request.
     session: Option<(i32, i32)>,
@@ -40,14 +43,22 @@ pub struct Fetch {
     /// Whether the response lists all partitions, not just those with news.
     is_full: bool,
     read_committed: bool,
+    /// The client's rack, if a replica there should serve it.
+    rack: Option<Box<str>>,
     min_bytes: usize,
     max_bytes: usize,
     deadline: Instant,
 }
 
 impl Fetcher {
-    pub fn new(shard: &Rc<Shard>) -> Self {
-        Self { shard: shard.clone(), cursors: Cursors::new(shard), session: None, reply: Reply::default() }
+    pub fn new(shard: &Rc<Shard>, listener: &Rc<str>) -> Self {
+        Self {
+            shard: shard.clone(),
+            listener: listener.clone(),
+            cursors: Cursors::new(shard),
+            session: None,
+            reply: Reply::default(),
+        }
     }
 
     pub fn begin(&mut self, header: &RequestHeader<'_>, body: &[u8]) -> Result<Fetch, ProtocolError> {
@@ -60,6 +71,8 @@ impl Fetcher {
             error: None,
             is_full: matches!(request.session_epoch, OPEN_SESSION | NO_SESSION),
             read_committed: request.read_committed,
+            rack: (self.shard.settings().rack_aware_fetch && !request.rack_id.is_empty())
+                .then(|| request.rack_id.into()),
             min_bytes: size(request.min_bytes).min(max_bytes.max(1)),
             max_bytes,
             deadline: runtime::now() + Duration::from_millis(size(request.max_wait_ms) as u64),
@@ -105,7 +118,8 @@ impl Fetcher {
             self.gather(&fetch).await;
         }
         let mut out = buffer();
-        self.reply.write(&fetch, self.session.map_or(0, |(id, _)| id), &mut self.cursors, &mut out);
+        let (session_id, hints) = (self.session.map_or(0, |(id, _)| id), Hints::new(&self.shard, &self.listener));
+        self.reply.write(&fetch, session_id, &mut self.cursors, hints, &mut out);
         self.reply.discard(&mut self.cursors);
         if !self.cursors.fits_in_memory() {
             self.cursors = Cursors::new(&self.shard);
@@ -114,6 +128,10 @@ impl Fetcher {
     }
 
     async fn gather(&mut self, fetch: &Fetch) {
+        self.cursors.may_detour |= fetch.rack.is_some();
+        if self.cursors.may_detour {
+            Box::pin(self.cursors.find_detours(fetch.rack.as_deref(), &self.listener)).await;
+        }
         // With a larger minimum the owners report only once enough has come, so some may have news that is untold.
         let tells_all = fetch.min_bytes <= 1;
         let output = &self.shard.memory.output;

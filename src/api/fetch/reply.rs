@@ -1,7 +1,8 @@
 //! Turns what the owners reported into one response, within the request's limits (KIP-74).
 
-use super::{Fetch, cursors::Cursors};
+use super::{Fetch, cursors::Cursors, detour::Detour};
 use crate::{
+    api::leaders::Hints,
     protocol::fetch::{PartitionResponse, Response, ResponseHead},
     runtime::net::Gather,
     shard::Marks,
@@ -24,7 +25,7 @@ struct Row {
 
 pub(super) struct Found {
     pub available_bytes: usize,
-    /// There is an error, or more than one response holds.
+    /// There is an error or a detour, or more than one response holds.
     pub is_urgent: bool,
 }
 
@@ -55,7 +56,7 @@ impl Reply {
             // Unless the client moves on, it gets these records again.
             cursors.resend(row.slot);
         }
-        found.is_urgent |= cursors.has_failed();
+        found.is_urgent |= cursors.has_urgent();
         found
     }
 
@@ -68,7 +69,14 @@ impl Reply {
         }
     }
 
-    pub fn write(&mut self, fetch: &Fetch, session_id: i32, cursors: &mut Cursors, out: &mut Gather) {
+    pub fn write(
+        &mut self,
+        fetch: &Fetch,
+        session_id: i32,
+        cursors: &mut Cursors,
+        mut hints: Hints<'_>,
+        out: &mut Gather,
+    ) {
         if fetch.error.is_none() {
             self.list_partitions(fetch, cursors);
         }
@@ -85,13 +93,14 @@ impl Reply {
         for rows in self.rows.chunk_by(same_topic) {
             response.topic(out.own(), cursors.topic(cursors.slots[rows[0].slot as usize].topic), rows.len());
             for row in rows {
-                response.partition_head(out.own(), &row.head(fetch, cursors));
+                let partition = row.response(fetch, cursors, &mut hints);
+                response.partition_head(out.own(), &partition);
                 row.put_records(cursors, out);
-                response.partition_tail(out.own());
+                response.partition_tail(out.own(), &partition);
             }
             response.end_topic(out.own());
         }
-        response.end(out.own());
+        response.end(out.own(), &hints.endpoints());
         for row in &self.rows {
             let slot = &mut cursors.slots[row.slot as usize];
             slot.told = slot.latest.and_then(Result::ok);
@@ -118,7 +127,7 @@ impl Reply {
             let is_news = |slot: &&u32| {
                 let slot = slots.get(**slot as usize);
                 slot.is_some_and(|slot| {
-                    slot.latest.is_some_and(|latest| latest.is_err() || latest.ok().map(seen) != slot.told.map(seen))
+                    slot.latest.is_some_and(|latest| slot.is_urgent() || latest.ok().map(seen) != slot.told.map(seen))
                 })
             };
             self.rows.retain(|row| row.records.is_some());
@@ -138,11 +147,16 @@ impl Row {
         self.records.map_or(0, |(answer, report)| cursors.feed.answer(answer).reports[report].bytes)
     }
 
-    fn head(&self, fetch: &Fetch, cursors: &Cursors) -> PartitionResponse<'static> {
+    fn response(&self, fetch: &Fetch, cursors: &Cursors, hints: &mut Hints<'_>) -> PartitionResponse<'static> {
         let slot = &cursors.slots[self.slot as usize];
         let index = slot.wanted.index;
         match slot.latest.expect("every slot is reported once it has been sent") {
-            Err(error) => PartitionResponse { index, error_code: error.code(), ..Default::default() },
+            Err(error) => {
+                // A client that a follower turns away knows its leader already, and should take the error at face value.
+                let current_leader = (hints.leader(error, cursors.topic(slot.topic), index))
+                    .filter(|leader| Some(leader.epoch) > slot.wanted.current_leader_epoch);
+                PartitionResponse { index, error_code: error.code(), current_leader, ..Default::default() }
+            }
             Ok(marks) => PartitionResponse {
                 index,
                 high_watermark: Some(marks.high_watermark),
@@ -150,6 +164,12 @@ impl Row {
                 log_start: Some(marks.log_start),
                 aborted: fetch.read_committed.then_some(&[]),
                 records_bytes: self.bytes(cursors),
+                preferred_replica: if let Some(Ok(Detour::Replica(id))) = slot.detour { Some(id) } else { None },
+                diverging_epoch: if let Some(Ok(Detour::Diverged(epoch, end))) = slot.detour {
+                    Some((epoch, end))
+                } else {
+                    None
+                },
                 ..Default::default()
             },
         }

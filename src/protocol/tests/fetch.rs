@@ -3,7 +3,10 @@ use crate::{
     protocol::fetch::{Partition, PartitionResponse, Request, Response, ResponseHead, VERSIONS},
     types::{BrokerId, LeaderEpoch, Offset, ProducerId},
 };
-use kafka_protocol::messages::{fetch_request::*, fetch_response::*};
+use kafka_protocol::messages::{
+    fetch_request::*,
+    fetch_response::{self, *},
+};
 
 /// -1, or from version `since` on sometimes another number.
 fn optional(rng: &mut Rng, version: i16, since: i16) -> i32 {
@@ -111,16 +114,25 @@ fn response(rng: &mut Rng, version: i16) -> FetchResponse {
 #[test]
 fn responses_match_byte_for_byte_with_records_copied_or_referenced() {
     for_each_case(VERSIONS, |rng, version| {
-        let expected = response(rng, version);
+        let mut expected = response(rng, version);
         let FetchResponse { throttle_time_ms, error_code, session_id, .. } = expected;
         let topic_count = expected.responses.len();
         let head = ResponseHead { correlation_id: 77, throttle_time_ms, error_code, session_id, topic_count };
         let (mut out, mut referenced) = (vec![9], Vec::new());
         let mut response = Response::begin(&mut out, version, &head);
-        for topic in &expected.responses {
+        for topic in &mut expected.responses {
             response.topic(&mut out, topic_ref(&topic.topic, topic.topic_id), topic.partitions.len());
-            for partition in &topic.partitions {
-                let records = partition.records.as_deref().unwrap();
+            for partition in &mut topic.partitions {
+                let current_leader = maybe(rng, leader);
+                if let Some(CurrentLeader { id, epoch }) = current_leader.filter(|_| version >= 12) {
+                    (partition.current_leader.leader_id, partition.current_leader.leader_epoch) =
+                        (id.0.into(), epoch.0);
+                }
+                let diverging_epoch = maybe(rng, |rng| (LeaderEpoch(rng.i32(0..)), Offset(rng.i64(0..))));
+                if let Some((epoch, end)) = diverging_epoch.filter(|_| version >= 12) {
+                    partition.diverging_epoch = EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
+                }
+                let records = partition.records.clone().unwrap();
                 let pair =
                     |aborted: &AbortedTransaction| (ProducerId(*aborted.producer_id), Offset(aborted.first_offset));
                 let aborted =
@@ -134,18 +146,27 @@ fn responses_match_byte_for_byte_with_records_copied_or_referenced() {
                     aborted: aborted.as_deref(),
                     preferred_replica: BrokerId::from_wire(*partition.preferred_read_replica),
                     records_bytes: records.len(),
+                    diverging_epoch,
+                    current_leader,
                 };
                 response.partition_head(&mut out, &head);
                 if rng.bool() {
-                    out.extend_from_slice(records)
+                    out.extend_from_slice(&records)
                 } else {
                     referenced.push((out.len(), records))
                 }
-                response.partition_tail(&mut out);
+                response.partition_tail(&mut out, &head);
             }
             response.end_topic(&mut out);
         }
-        response.end(&mut out);
+        let endpoints = several(rng, endpoint);
+        response.end(&mut out, &endpoints);
+        if version >= 16 {
+            expected.node_endpoints = Vec::from_iter(endpoints.iter().map(|it| {
+                let endpoint = fetch_response::NodeEndpoint::default().with_node_id(it.id.0.into());
+                endpoint.with_host(it.host.into()).with_port(it.port.into()).with_rack(it.rack.map(Into::into))
+            }));
+        }
         for (at, records) in referenced.into_iter().rev() {
             out.splice(at..at, records.iter().copied());
         }

@@ -5,7 +5,7 @@ mod header;
 mod produce;
 
 use super::*;
-use crate::types::TopicId;
+use crate::types::{BrokerId, LeaderEpoch, TopicId};
 use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::{
@@ -52,6 +52,15 @@ fn topic(rng: &mut Rng, version: i16) -> (TopicName, Uuid) {
 
 fn topic_ref(name: &TopicName, id: Uuid) -> TopicRef<'_> {
     if id.is_nil() { TopicRef::Name(name) } else { TopicRef::Id(TopicId::from(id)) }
+}
+
+fn leader(rng: &mut Rng) -> CurrentLeader {
+    CurrentLeader { id: BrokerId(rng.i32(0..)), epoch: LeaderEpoch(rng.i32(0..)) }
+}
+
+fn endpoint(rng: &mut Rng) -> NodeEndpoint<'static> {
+    let text = |rng: &mut Rng| &*text(rng).to_string().leak();
+    NodeEndpoint { id: BrokerId(rng.i32(0..)), host: text(rng), port: rng.u16(..), rack: maybe(rng, text) }
 }
 
 fn encoded(message: &impl Encodable, version: i16) -> Vec<u8> {

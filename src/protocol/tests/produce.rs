@@ -3,7 +3,10 @@ use crate::{
     protocol::produce::{Partition, PartitionResponse, Request, Response, VERSIONS},
     types::Offset,
 };
-use kafka_protocol::messages::{produce_request::*, produce_response::*};
+use kafka_protocol::messages::{
+    produce_request::*,
+    produce_response::{self, *},
+};
 
 fn request(rng: &mut Rng, version: i16) -> ProduceRequest {
     let tags = |rng: &mut Rng| unknown_tags(rng, version >= 9);
@@ -77,12 +80,17 @@ fn response(rng: &mut Rng, version: i16) -> ProduceResponse {
 #[test]
 fn responses_match_byte_for_byte() {
     for_each_case(VERSIONS, |rng, version| {
-        let expected = response(rng, version);
+        let mut expected = response(rng, version);
         let mut out = vec![9];
         let mut response = Response::begin(&mut out, version, 77, expected.responses.len());
-        for topic in &expected.responses {
+        for topic in &mut expected.responses {
             response.topic(topic_ref(&topic.name, topic.topic_id), topic.partition_responses.len());
-            for partition in &topic.partition_responses {
+            for partition in &mut topic.partition_responses {
+                let current_leader = maybe(rng, leader);
+                if let Some(CurrentLeader { id, epoch }) = current_leader.filter(|_| version >= 10) {
+                    (partition.current_leader.leader_id, partition.current_leader.leader_epoch) =
+                        (id.0.into(), epoch.0);
+                }
                 let errors = partition.record_errors.iter();
                 let errors = errors.map(|error| (error.batch_index as u32, error.batch_index_error_message.as_deref()));
                 response.partition(&PartitionResponse {
@@ -93,11 +101,19 @@ fn responses_match_byte_for_byte() {
                     log_start: Offset::from_wire(partition.log_start_offset),
                     record_errors: &errors.collect::<Vec<_>>(),
                     error_message: partition.error_message.as_deref(),
+                    current_leader,
                 });
             }
             response.end_topic();
         }
-        response.end(expected.throttle_time_ms);
+        let endpoints = several(rng, endpoint);
+        response.end(expected.throttle_time_ms, &endpoints);
+        if version >= 10 {
+            expected.node_endpoints = Vec::from_iter(endpoints.iter().map(|it| {
+                let endpoint = produce_response::NodeEndpoint::default().with_node_id(it.id.0.into());
+                endpoint.with_host(it.host.into()).with_port(it.port.into()).with_rack(it.rack.map(Into::into))
+            }));
+        }
         assert_eq!(out[1..], reference_frame(77, version, &expected));
     });
 }
