@@ -104,6 +104,7 @@ impl Shared {
         let pause = retry.failed(error)?;
         self.trouble.set(Some(trouble));
         self.retries.update(|retries| retries + 1);
+        self.client.distrust_metadata();
         pause.await;
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; logs and errors go to standard error.
 
 mod bench;
+mod cluster;
 mod serve;
 
 use clap::{Parser, Subcommand};
@@ -23,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Args),
+    /// Run a trial cluster on this machine until Ctrl-C
+    Cluster(cluster::Args),
     /// Put a load on any Kafka-protocol cluster, check every record, and report throughput and latency
     Bench(Box<bench::Args>),
 }
@@ -42,6 +45,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Serve(args) => serve::run(args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Bench(args) => bench::run(*args),
     }
 }

@@ -75,6 +75,7 @@ impl Client {
                 Ok(value) => return Ok(value),
                 Err(error) => retry.failed(error)?.await,
             }
+            self.distrust_metadata();
         }
     }
 
@@ -137,6 +138,11 @@ impl Client {
         let id = (!topic.topic_id.is_nil()).then(|| topic.topic_id.into());
         let topic = Topic { name: name.to_owned().into(), id };
         Ok(Routes { topic, partitions: partitions.len(), leaders: leaders.into_values().collect() })
+    }
+
+    /// Puts the next question to another broker. One that is cut off from its controller goes on naming old leaders.
+    pub fn distrust_metadata(&self) {
+        self.any.take();
     }
 
     /// A connection of the caller's own.
