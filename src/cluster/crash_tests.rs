@@ -1,6 +1,7 @@
 //! The metadata log on a simulated disk, through power cuts, kills and I/O errors.
 
 use super::*;
+use crate::config::Overrides;
 use crate::controller::{Layout, NewTopic, TopicRef};
 use crate::runtime::sim::{self, Access};
 use crate::types::TopicId;

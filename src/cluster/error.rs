@@ -1,6 +1,5 @@
 //! How the metadata log fails, and how a change to it can.
 
-use crate::controller::Refusal;
 use crate::types::{BrokerId, ClusterId};
 use std::io;
 use std::path::PathBuf;
@@ -44,14 +43,3 @@ impl From<ClusterError> for io::Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("The controller has stopped. The change may or may not have been made.")]
 pub struct Unavailable;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AlterConfigsError<E> {
-    /// The edit's own error.
-    #[error(transparent)]
-    Invalid(E),
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error(transparent)]
-    Unavailable(#[from] Unavailable),
-}

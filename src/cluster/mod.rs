@@ -18,14 +18,13 @@ mod recovery;
 mod tests;
 mod writer;
 
-pub use crate::controller::ConfigResource;
-pub use error::{AlterConfigsError, ClusterError, Unavailable};
+pub use error::{ClusterError, Unavailable};
 
-use crate::config::{Overrides, Settings};
-use crate::controller::{Controller, Registration};
-use crate::metadata::{Delta, Endpoint, Image};
+use crate::config::Settings;
+use crate::controller::{Ask, Controller, Registration};
+use crate::metadata::{Delta, Image};
 use crate::runtime::{self, Task, sync::oneshot};
-use crate::types::{BrokerId, ClusterId, ProducerId};
+use crate::types::{BrokerId, ClusterId, DirectoryId, ProducerId};
 use directory::Directory;
 use futures_util::future::LocalBoxFuture;
 use openraft::BasicNode;
@@ -73,7 +72,8 @@ impl Cluster {
         lead(&raft, node).await?;
 
         let writer = Writer { raft: raft.clone(), machine, publish };
-        writer.begin(|controller| controller.register_broker(registration(&settings))).await?;
+        let registration = Registration::new(&settings, DirectoryId(0), runtime::random_u128(), false);
+        writer.begin(|controller| _ = controller.register_broker(registration)).await?;
         let (requests, queued) = adapter::queue(QUEUED_REQUESTS_MAX);
         let failing = raft.clone();
         let writer = runtime::spawn(async move {
@@ -99,16 +99,9 @@ impl Cluster {
         answered.await.ok_or(Unavailable)
     }
 
-    /// Replaces a resource's overrides with what `edit` makes of the current ones. `edit` validates its result.
-    pub async fn alter_configs<E: 'static>(
-        &self,
-        resource: ConfigResource,
-        validate_only: bool,
-        edit: impl FnOnce(&Overrides) -> Result<Overrides, E> + 'static,
-    ) -> Result<(), AlterConfigsError<E>> {
-        let alter = move |controller: &mut Controller| controller.alter_configs(&resource, edit);
-        let edited = self.decide(move |controller| controller.unless_validating(validate_only, alter)).await??;
-        edited.map_err(AlterConfigsError::Invalid)
+    pub async fn ask<A: Ask>(&self, ask: A) -> Result<A::Answer, Unavailable> {
+        let command = ask.into();
+        A::answer(self.decide(|controller| controller.decide(command, runtime::random_u128)).await?).ok_or(Unavailable)
     }
 
     /// An id that was never given before. Its block is committed first, and a restart abandons the rest of it.
@@ -161,14 +154,4 @@ async fn lead(raft: &Raft, node: BrokerId) -> Result<(), ClusterError> {
         }
         metrics.changed().await.map_err(|_| ClusterError::Stopped)?;
     }
-}
-
-fn registration(settings: &Settings) -> Registration {
-    let endpoints = settings.listeners.iter().map(|listener| Endpoint {
-        listener: listener.name.clone(),
-        host: listener.advertised_host.clone(),
-        port: listener.advertised_port,
-    });
-    let (id, rack, memory_bytes) = (settings.node_id, settings.rack.clone(), settings.memory_bytes);
-    Registration { id, rack, endpoints: endpoints.collect(), memory_bytes }
 }

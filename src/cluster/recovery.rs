@@ -96,5 +96,5 @@ fn records_of(entry: &Entry) -> &[Record] {
 }
 
 fn is_registration(record: &Record) -> bool {
-    matches!(record, Record::SetFeature { .. } | Record::RegisterBroker(_) | Record::RenewLeadership(_))
+    matches!(record, Record::SetFeature { .. } | Record::RegisterBroker(_))
 }

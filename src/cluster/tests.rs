@@ -1,4 +1,5 @@
 use super::*;
+use crate::config::Overrides;
 use crate::controller::{Layout, NewTopic, Refusal, TopicRef};
 use crate::metadata::Topic;
 use crate::types::LeaderEpoch;

@@ -26,7 +26,7 @@ pub enum Scope {
 }
 
 /// One change to one key.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub enum Edit {
     Set(String),
     Delete,

@@ -1,8 +1,10 @@
 //! Kafka's rule for topic names.
 
+use rkyv::{Archive, Deserialize, Serialize};
+
 const LENGTH_MAX: usize = 249;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Archive, Serialize, Deserialize)]
 pub enum NameError {
     #[error("A topic name cannot be empty, '.' or '..'.")]
     Reserved,

@@ -1,22 +1,29 @@
-//! Which brokers hold the replicas of new partitions.
+//! Which brokers hold the replicas of new partitions, and in what state those begin.
 
-use super::Refusal;
+use super::draft::Draft;
+use super::policy::expected_brokers;
+use super::revision::Gains;
+use super::spread::spread;
+use super::{Policy, Refusal};
 use crate::metadata::{Image, Partition, Record};
-use crate::types::{BrokerId, TopicId};
+use crate::types::{BrokerId, LeaderEpoch, TopicId};
+use rkyv::{Archive, Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// New partitions that have passed every check: `count` of them, cycling through `pattern`.
 pub(super) struct Placement {
     count: u32,
-    pattern: Vec<Partition>,
+    pattern: Vec<Vec<BrokerId>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Archive, Serialize, Deserialize)]
 pub enum AssignmentError {
     #[error("The assignment must list each partition once, numbered from 0 without gaps.")]
     Numbering,
     #[error("The request adds {added} partition(s) but assigns {assigned}.")]
-    Count { added: u32, assigned: usize },
+    Count { added: u32, assigned: u32 },
+    #[error("The assignment gives a partition no replica.")]
+    Empty,
     #[error("The assignment gives a partition no replica on a live broker.")]
     NoLiveReplica,
     #[error("The assignment names broker {0}, which is not registered.")]
@@ -24,63 +31,84 @@ pub enum AssignmentError {
     #[error("The assignment names broker {0} twice for one partition.")]
     RepeatedBroker(BrokerId),
     #[error("The assignment gives a partition {found} replica(s), where the others have {expected}.")]
-    Uneven { expected: usize, found: usize },
+    Uneven { expected: u32, found: u32 },
 }
 
 impl Placement {
-    /// Deals partitions round the live brokers, starting with the least loaded.
-    pub fn spread(image: &Image, count: u32, replication_factor: i16) -> Result<Self, Refusal> {
-        let mut brokers: Vec<_> = image.live_brokers().map(|broker| broker.id).collect();
-        let replicas = usize::try_from(replication_factor).unwrap_or(0);
-        if !(1..=brokers.len()).contains(&replicas) {
-            return Err(Refusal::ReplicationFactor { asked: replication_factor, brokers: brokers.len() });
+    /// Uses the live brokers, and as few of the others as the replication factor allows.
+    pub fn spread(image: &Image, count: u32, asked: i16) -> Result<Self, Refusal> {
+        let (replicas, registered) = (usize::try_from(asked).unwrap_or(0), image.brokers.len() as u32);
+        if !(1..=expected_brokers(image)).contains(&replicas) {
+            return Err(Refusal::ReplicationFactor { asked, brokers: expected_brokers(image) as u32 });
         }
-        brokers.sort_by_key(|&broker| image.replicas_on(broker));
-        let led_by = |first| Partition::new(brokers.iter().cycle().skip(first).take(replicas).copied().collect());
-        Self { count, pattern: (0..brokers.len().min(count as usize)).map(led_by).collect() }.fitting(image)
+        if replicas > image.brokers.len() {
+            return Err(Refusal::Starting { asked, registered });
+        }
+        let mut brokers: Vec<_> = image.brokers.values().map(|broker| &**broker).collect();
+        let active = brokers.iter().filter(|broker| broker.is_active()).count();
+        if active == 0 {
+            return Err(Refusal::NoLiveBroker);
+        }
+        brokers.sort_by_cached_key(|broker| (!broker.is_active(), image.load(broker.id).replicas));
+        brokers.truncate(active.max(replicas));
+        Self { count, pattern: spread(image, &brokers, count as usize, replicas) }.fitting(image)
     }
 
     /// Takes the client's list of replicas for each partition.
     pub fn assigned(image: &Image, lists: Vec<Vec<BrokerId>>, replication_factor: usize) -> Result<Self, Refusal> {
-        let pattern: Vec<_> = lists
-            .into_iter()
-            .map(|replicas| assigned_partition(image, replicas, replication_factor))
-            .collect::<Result<_, _>>()?;
-        Self { count: pattern.len() as u32, pattern }.fitting(image)
+        for replicas in &lists {
+            check_replicas(image, replicas)?;
+            if !replicas.iter().any(|&id| image.is_active(id)) {
+                return Err(AssignmentError::NoLiveReplica.into());
+            }
+            let (expected, found) = (replication_factor as u32, replicas.len() as u32);
+            if found != expected {
+                return Err(AssignmentError::Uneven { expected, found }.into());
+            }
+        }
+        Self { count: lists.len() as u32, pattern: lists }.fitting(image)
     }
 
-    pub fn into_record(self, topic: TopicId) -> Record {
-        Record::AddPartitions { topic, count: self.count, pattern: self.pattern }
+    /// Every replica begins with all that is committed, which is nothing. Those that are down leave the ISR at once.
+    pub fn into_record(self, image: &Image, topic: TopicId, policy: Policy) -> Record {
+        let mut gains = Gains::default();
+        let pattern = self.pattern.into_iter().map(|replicas| {
+            let ideal = Partition::new(replicas);
+            let draft = Draft::new(image, policy, ideal.clone());
+            let settled = draft.settle(&ideal, |candidates| gains.choose(image, candidates)).unwrap_or(ideal);
+            Partition { leader_epoch: LeaderEpoch(0), partition_epoch: 0, ..settled }
+        });
+        Record::AddPartitions { topic, count: self.count, pattern: pattern.collect() }
     }
 
     fn fitting(self, image: &Image) -> Result<Self, Refusal> {
         let mut added = BTreeMap::<BrokerId, usize>::new();
-        for (position, partition) in self.pattern.iter().enumerate() {
+        for (position, replicas) in self.pattern.iter().enumerate() {
             let repeats = (self.count as usize - position).div_ceil(self.pattern.len());
-            partition.replicas.iter().for_each(|&broker| *added.entry(broker).or_default() += repeats);
+            replicas.iter().for_each(|&broker| *added.entry(broker).or_default() += repeats);
         }
-        for (broker, added) in added {
-            let replicas_max = image.brokers[&broker].replicas_max;
-            if image.replicas_on(broker) + added > replicas_max as usize {
-                return Err(Refusal::BrokerFull { broker, replicas_max });
-            }
-        }
+        added.into_iter().try_for_each(|(broker, added)| check_room(image, broker, added))?;
         Ok(self)
     }
 }
 
-fn assigned_partition(image: &Image, replicas: Vec<BrokerId>, expected: usize) -> Result<Partition, AssignmentError> {
-    let mut in_sync = Vec::new();
+pub(super) fn check_replicas(image: &Image, replicas: &[BrokerId]) -> Result<(), AssignmentError> {
     for (position, &id) in replicas.iter().enumerate() {
-        let broker = image.brokers.get(&id).ok_or(AssignmentError::UnknownBroker(id))?;
+        if !image.brokers.contains_key(&id) {
+            return Err(AssignmentError::UnknownBroker(id));
+        }
         if replicas[..position].contains(&id) {
             return Err(AssignmentError::RepeatedBroker(id));
         }
-        in_sync.extend((!broker.fenced).then_some(id));
     }
-    let &leader = in_sync.first().ok_or(AssignmentError::NoLiveReplica)?;
-    if replicas.len() != expected {
-        return Err(AssignmentError::Uneven { expected, found: replicas.len() });
+    if replicas.is_empty() { Err(AssignmentError::Empty) } else { Ok(()) }
+}
+
+/// The broker must be registered.
+pub(super) fn check_room(image: &Image, broker: BrokerId, added: usize) -> Result<(), Refusal> {
+    let replicas_max = image.brokers[&broker].replicas_max;
+    if image.load(broker).replicas + added > replicas_max as usize {
+        return Err(Refusal::BrokerFull { broker, replicas_max });
     }
-    Ok(Partition { leader: Some(leader), in_sync, ..Partition::new(replicas) })
+    Ok(())
 }

@@ -1,10 +1,13 @@
 //! Creating, growing and deleting topics. The topics of a request succeed or fail one by one.
 
+use super::configs::check_size;
 use super::placement::Placement;
-use super::{AssignmentError, Controller, Refusal, check_size, check_topic_name};
+use super::policy::default_replication_factor;
+use super::{AssignmentError, Controller, Policy, Refusal, check_topic_name};
 use crate::config::{self, Overrides};
 use crate::metadata::{Record, Topic};
 use crate::types::{BrokerId, TopicId};
+use rkyv::{Archive, Deserialize, Serialize};
 use std::sync::Arc;
 
 // These bound the work of one decision, the size of its log entry and the size of its reply.
@@ -13,16 +16,15 @@ pub(super) const PARTITIONS_PER_REQUEST_MAX: u32 = 100_000;
 
 /// The name under which Kafka's tools address the metadata log.
 const METADATA_LOG: &str = "__cluster_metadata";
-const DEFAULT_REPLICATION_FACTOR: usize = 3;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     pub layout: Layout,
     pub config: Overrides,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
 pub enum Layout {
     /// With no replication factor, a partition gets three replicas, or one on each broker if there are fewer.
     Counted { partitions: i32, replication_factor: Option<i16> },
@@ -30,7 +32,7 @@ pub enum Layout {
     Assigned(Vec<(i32, Vec<BrokerId>)>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
 pub struct Growth {
     pub name: String,
     /// The new total.
@@ -39,10 +41,32 @@ pub struct Growth {
     pub assignment: Option<Vec<Vec<BrokerId>>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
 pub enum TopicRef {
     Name(String),
     Id(TopicId),
+}
+
+/// A topic that was created or deleted.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct TopicSummary {
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub config: Overrides,
+}
+
+impl From<Arc<Topic>> for TopicSummary {
+    fn from(topic: Arc<Topic>) -> Self {
+        Self {
+            id: topic.id,
+            name: topic.name.to_string(),
+            partitions: topic.partitions.len() as i32,
+            replication_factor: topic.replication_factor() as i16,
+            config: topic.config.clone(),
+        }
+    }
 }
 
 impl Controller {
@@ -90,7 +114,7 @@ impl Controller {
         let placement = match layout {
             Layout::Counted { partitions, replication_factor } => {
                 let count = positive(partitions).ok_or(Refusal::PartitionCount(partitions))?;
-                let default = self.image.brokers.len().clamp(1, DEFAULT_REPLICATION_FACTOR) as i16;
+                let default = default_replication_factor(&self.image) as i16;
                 spend(allowance, count, || Placement::spread(&self.image, count, replication_factor.unwrap_or(default)))
             }
             Layout::Assigned(mut lists) => {
@@ -109,16 +133,17 @@ impl Controller {
                 break id;
             }
         };
+        let policy = Policy::of_cluster(&self.image).for_topic(&name, &config);
         self.record(Record::CreateTopic { id, name: name.clone(), config });
-        self.record(placement.into_record(id));
+        self.record(placement.into_record(&self.image, id, policy));
         self.topic_named(&name).cloned()
     }
 
     fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
         check_topic_name(name)?;
         match self.image.similar_name(name) {
-            Some(taken) if **taken == *name => Err(Refusal::TopicExists(taken.clone())),
-            Some(taken) => Err(Refusal::Collision(taken.clone())),
+            Some(taken) if **taken == *name => Err(Refusal::TopicExists(taken.to_string())),
+            Some(taken) => Err(Refusal::Collision(taken.to_string())),
             None if name == METADATA_LOG => Err(Refusal::Internal(name.into())),
             None => Ok(()),
         }
@@ -126,22 +151,23 @@ impl Controller {
 
     fn grow_topic(&mut self, growth: Growth, allowance: &mut u32) -> Result<(), Refusal> {
         let topic = unless_internal(self.topic_named(&growth.name)?)?;
-        let (current, asked) = (topic.partitions.len(), growth.partitions);
+        let (current, asked) = (topic.partitions.len() as u32, growth.partitions);
         let added = positive(asked.saturating_sub(current as i32)).ok_or(Refusal::NoGrowth { current, asked })?;
-        let replication_factor = topic.partition(0).map_or(1, |partition| partition.replicas.len());
+        let replication_factor = topic.replication_factor();
         let placement = spend(allowance, added, || match growth.assignment {
             None => Placement::spread(&self.image, added, replication_factor as i16),
             Some(lists) if lists.len() == added as usize => Placement::assigned(&self.image, lists, replication_factor),
-            Some(lists) => Err(AssignmentError::Count { added, assigned: lists.len() }.into()),
+            Some(lists) => Err(AssignmentError::Count { added, assigned: lists.len() as u32 }.into()),
         })?;
-        self.record(placement.into_record(topic.id));
+        let policy = Policy::of_cluster(&self.image).for_topic(&topic.name, &topic.config);
+        self.record(placement.into_record(&self.image, topic.id, policy));
         Ok(())
     }
 }
 
 /// A coordinator finds its state by the topic's partition count, so growing it loses state as surely as deleting it.
 fn unless_internal(topic: &Arc<Topic>) -> Result<&Arc<Topic>, Refusal> {
-    if topic.is_internal() { Err(Refusal::Internal(topic.name.clone())) } else { Ok(topic) }
+    if topic.is_internal() { Err(Refusal::Internal(topic.name.to_string())) } else { Ok(topic) }
 }
 
 fn positive(count: i32) -> Option<u32> {

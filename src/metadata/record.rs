@@ -1,10 +1,12 @@
 //! The records of the metadata log and of its snapshots.
 //!
-//! These types are a disk format. Fields and the order of variants are frozen; a new variant goes last, boxed if it
-//! would make the archived enum larger, and is written only once a feature level says that every broker reads it.
+//! These types, and those inside them, are a disk format. Fields and the order of variants are frozen; a new variant
+//! goes last, boxed if it would make the archived enum larger, and is written only once a feature level says that
+//! every node reads it.
 
+use super::{Broker, Partition, PartitionChanges, Profile};
 use crate::config::Overrides;
-use crate::types::{BrokerId, LeaderEpoch, PartitionKey, ProducerId, TopicId};
+use crate::types::{BrokerId, PartitionKey, ProducerId, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -16,8 +18,8 @@ pub enum Record {
     /// Adds a broker, or replaces what is known of it.
     RegisterBroker(Box<Broker>),
     UnregisterBroker(BrokerId),
-    /// Raises the epochs of every partition that this broker leads.
-    RenewLeadership(BrokerId),
+    /// The voters of the quorum. A profile is `None` until an active controller has heard it.
+    SetVoters(Vec<(BrokerId, Option<Profile>)>),
     /// The topic has no partitions until an `AddPartitions` in the same log entry.
     CreateTopic {
         id: TopicId,
@@ -45,6 +47,12 @@ pub enum Record {
     ReserveProducerIds {
         end: ProducerId,
     },
+    /// No broker may be given an epoch below `end`.
+    ReserveBrokerEpochs {
+        end: i64,
+    },
+    /// From level 2.
+    ChangePartitions(PartitionChanges),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -52,67 +60,4 @@ pub enum ConfigTarget {
     Cluster,
     Broker(BrokerId),
     Topic(TopicId),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Broker {
-    pub id: BrokerId,
-    /// Rises each time the broker registers.
-    pub epoch: i64,
-    pub rack: Option<String>,
-    pub endpoints: Vec<Endpoint>,
-    /// A fenced broker is hidden from clients and gets no new replicas.
-    pub fenced: bool,
-    /// How many replicas its memory can hold.
-    pub replicas_max: u32,
-}
-
-impl Broker {
-    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
-        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
-    }
-}
-
-/// The address that a listener advertises.
-#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub listener: String,
-    pub host: String,
-    pub port: u16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Partition {
-    pub leader: Option<BrokerId>,
-    pub leader_epoch: LeaderEpoch,
-    /// Rises with every change, so that a proposed change can name the state it starts from.
-    pub partition_epoch: i32,
-    /// The preferred leader comes first.
-    pub replicas: Vec<BrokerId>,
-    pub in_sync: Vec<BrokerId>,
-    /// Out of sync, yet known to hold every committed record (KIP-966).
-    pub eligible: Vec<BrokerId>,
-    /// Were eligible until they restarted uncleanly.
-    pub last_known_eligible: Vec<BrokerId>,
-    /// The members of `replicas` that a reassignment is bringing in.
-    pub adding: Vec<BrokerId>,
-    /// The members of `replicas` that a reassignment is taking out.
-    pub removing: Vec<BrokerId>,
-}
-
-impl Partition {
-    /// A new partition, led by its first replica.
-    pub fn new(replicas: Vec<BrokerId>) -> Self {
-        Self {
-            leader: replicas.first().copied(),
-            leader_epoch: LeaderEpoch(0),
-            partition_epoch: 0,
-            in_sync: replicas.clone(),
-            replicas,
-            eligible: Vec::new(),
-            last_known_eligible: Vec::new(),
-            adding: Vec::new(),
-            removing: Vec::new(),
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 use super::Partition;
 use crate::config::Overrides;
-use crate::types::{BrokerId, TopicId};
+use crate::types::{PartitionKey, TopicId};
 use std::sync::Arc;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -30,33 +30,13 @@ impl Topic {
         is_internal(&self.name)
     }
 
-    /// The partitions in order, with equal neighbours counted instead of repeated.
-    pub(super) fn runs(&self) -> Vec<(&Arc<Partition>, u32)> {
-        let mut runs: Vec<(&Arc<Partition>, u32)> = Vec::new();
-        for partition in &self.partitions {
-            match runs.last_mut() {
-                Some((last, count)) if *last == partition => *count += 1,
-                _ => runs.push((partition, 1)),
-            }
-        }
-        runs
+    /// That of the first partition, as in Kafka.
+    pub fn replication_factor(&self) -> usize {
+        self.partition(0).map_or(1, Partition::replication_factor)
     }
 
-    /// This topic with new epochs on the partitions that `leader` leads, or `None` if it leads none.
-    pub(super) fn renewed(&self, leader: BrokerId) -> Option<Self> {
-        if !self.partitions.iter().any(|partition| partition.leader == Some(leader)) {
-            return None;
-        }
-        let mut partitions = imbl::Vector::new();
-        for (partition, count) in self.runs() {
-            let mut partition = partition.clone();
-            if partition.leader == Some(leader) {
-                let partition = Arc::make_mut(&mut partition);
-                partition.leader_epoch.0 += 1;
-                partition.partition_epoch += 1;
-            }
-            partitions.extend(std::iter::repeat_n(partition, count as usize));
-        }
-        Some(Self { partitions, ..self.clone() })
+    /// The partitions in order, each with its key.
+    pub fn keyed(&self) -> impl Iterator<Item = (PartitionKey, &Partition)> {
+        (0..).zip(&self.partitions).map(|(index, partition)| (PartitionKey { topic: self.id, index }, &**partition))
     }
 }

@@ -1,12 +1,11 @@
 //! Topics that come into being when they are first needed.
 
-use super::change_each;
 use super::error::Failure;
+use super::{ask, change_each};
 use crate::api::Context;
 use crate::config::{Overrides, Settings};
-use crate::controller::{Layout, NewTopic, Refusal};
+use crate::controller::{CreateTopics, Layout, NewTopic, Refusal};
 use crate::metadata::{OFFSETS_TOPIC, Topic};
-use crate::runtime;
 use std::sync::Arc;
 
 /// The topic that holds groups and their offsets, created if it is missing. `None` if it cannot be, for now.
@@ -22,8 +21,7 @@ pub async fn ensure_offsets_topic(context: &Context) -> Option<Arc<Topic>> {
 /// Creates topics with the default settings, and gives the ones that still do not exist.
 pub(super) async fn create<'a>(context: &Context, names: impl Iterator<Item = &'a str>) -> Vec<(&'a str, Failure)> {
     let topics = names.map(|name| (name, Ok(with_defaults(context.settings(), name))));
-    let outcomes =
-        change_each(context, topics, |controller, topics| controller.create_topics(topics, runtime::random_u128)).await;
+    let outcomes = change_each(topics, |topics| ask(context, CreateTopics { topics, validate_only: false })).await;
     let failed = |(name, outcome)| match outcome {
         Ok(_) | Err(Failure::Refused(Refusal::TopicExists(_))) => None,
         Err(failure) => Some((name, failure)),
@@ -34,7 +32,8 @@ pub(super) async fn create<'a>(context: &Context, names: impl Iterator<Item = &'
 fn with_defaults(settings: &Settings, name: &str) -> NewTopic {
     let (partitions, replication_factor, config) = if name == OFFSETS_TOPIC {
         let config = [("cleanup.policy", "compact"), ("compression.type", "producer")];
-        (settings.groups.offsets_partitions, None, config.map(|(key, value)| (key.into(), value.into())).into())
+        let config = config.map(|(key, value)| (key.into(), value.into())).into();
+        (settings.groups.offsets_partitions, settings.groups.offsets_replication_factor, config)
     } else {
         (settings.default_partitions, settings.default_replication_factor, Overrides::new())
     };

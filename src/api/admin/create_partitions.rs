@@ -1,9 +1,9 @@
 //! CreatePartitions, versions 0 to 3. Unlike Kafka, it refuses to grow an internal topic.
 
-use super::change_each;
 use super::wire::read_brokers;
+use super::{ask, change_each};
 use crate::api::Context;
-use crate::controller::Growth;
+use crate::controller::{GrowTopics, Growth};
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
@@ -14,9 +14,7 @@ pub(super) async fn handle(context: &Context, request: CreatePartitionsRequest) 
         let assignment = lists.map(|lists| lists.iter().map(|list| read_brokers(&list.broker_ids)).collect());
         (&topic.name, Ok(Growth { name: topic.name.to_string(), partitions: topic.count, assignment }))
     });
-    let outcomes = change_each(context, growths, move |controller, growths| {
-        controller.unless_validating(validate_only, |controller| controller.grow_topics(growths))
-    });
+    let outcomes = change_each(growths, |growths| ask(context, GrowTopics { growths, validate_only }));
     let results = outcomes.await.into_iter().map(|(name, outcome)| {
         let result = CreatePartitionsTopicResult::default().with_name(name.clone());
         match outcome {

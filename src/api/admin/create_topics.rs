@@ -1,12 +1,12 @@
 //! CreateTopics, versions 2 to 7. The answer waits for the commit, whatever the request's timeout.
 
-use super::change_each;
 use super::error::Failure;
 use super::wire::read_brokers;
+use super::{ask, change_each};
 use crate::api::Context;
 use crate::config::{self, Overrides, Settings};
-use crate::controller::{Layout, NewTopic, Refusal};
-use crate::metadata::{OFFSETS_TOPIC, Topic};
+use crate::controller::{CreateTopics, Layout, NewTopic, Refusal, TopicSummary};
+use crate::metadata::OFFSETS_TOPIC;
 use crate::runtime;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
@@ -15,9 +15,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 pub(super) async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let validate_only = request.validate_only;
     let topics = request.topics.iter().map(|topic| (&topic.name, read(context.settings(), topic)));
-    let outcomes = change_each(context, topics, move |controller, topics| {
-        controller.unless_validating(validate_only, |controller| controller.create_topics(topics, runtime::random_u128))
-    });
+    let outcomes = change_each(topics, |topics| ask(context, CreateTopics { topics, validate_only }));
     let mut results = Vec::new();
     for (name, outcome) in outcomes.await {
         let result = CreatableTopicResult::default().with_name(name.clone());
@@ -25,8 +23,8 @@ pub(super) async fn handle(context: &Context, request: CreateTopicsRequest) -> C
             Ok(topic) => result
                 .with_error_message(None)
                 .with_topic_id(topic.id.into())
-                .with_num_partitions(topic.partitions.len() as i32)
-                .with_replication_factor(topic.partition(0).map_or(0, |partition| partition.replicas.len() as i16))
+                .with_num_partitions(topic.partitions)
+                .with_replication_factor(topic.replication_factor)
                 .with_configs((context.version >= 5).then(|| configs(context, &topic))),
             Err(failure) => result.with_error_code(failure.code()).with_error_message(failure.message()),
         });
@@ -61,7 +59,7 @@ fn read(settings: &Settings, topic: &CreatableTopic) -> Result<NewTopic, Failure
     Ok(NewTopic { name: topic.name.to_string(), layout, config })
 }
 
-fn configs(context: &Context, topic: &Topic) -> Vec<CreatableTopicConfigs> {
+fn configs(context: &Context, topic: &TopicSummary) -> Vec<CreatableTopicConfigs> {
     let (settings, image) = (context.settings(), context.image());
     let described =
         config::describe_topic(settings, image.cluster_config(), image.broker_config(settings.node_id), &topic.config);

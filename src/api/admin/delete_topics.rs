@@ -1,10 +1,10 @@
 //! DeleteTopics, versions 1 to 6. Unlike Kafka, it refuses to delete an internal topic.
 
-use super::change_each;
 use super::error::Failure;
 use super::wire::topic_name;
+use super::{ask, change_each};
 use crate::api::Context;
-use crate::controller::TopicRef;
+use crate::controller::{DeleteTopics, TopicRef};
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use uuid::Uuid;
@@ -13,9 +13,7 @@ pub(super) async fn handle(context: &Context, request: DeleteTopicsRequest) -> D
     let named = request.topic_names.iter().map(|name| (Some(name), Uuid::nil()));
     let listed = named.chain(request.topics.iter().map(|topic| (topic.name.as_ref(), topic.topic_id)));
     let topics = listed.map(|(name, id)| ((name, id), read(context, name, id)));
-    let outcomes = change_each(context, topics, |controller, topics| {
-        topics.iter().map(|topic| controller.delete_topic(topic)).collect()
-    });
+    let outcomes = change_each(topics, |topics| ask(context, DeleteTopics(topics)));
     let results = outcomes.await.into_iter().map(|((name, id), outcome)| match outcome {
         Ok(topic) => {
             DeletableTopicResult::default().with_name(Some(topic_name(&topic.name))).with_topic_id(topic.id.into())

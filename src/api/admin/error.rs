@@ -43,14 +43,26 @@ pub(in crate::api) fn refusal_code(refusal: &Refusal) -> ResponseError {
     match refusal {
         Refusal::Name(_) | Refusal::Collision(_) => ResponseError::InvalidTopicException,
         Refusal::TopicExists(_) => ResponseError::TopicAlreadyExists,
-        Refusal::UnknownTopic => ResponseError::UnknownTopicOrPartition,
+        Refusal::UnknownTopic | Refusal::UnknownPartition(_) => ResponseError::UnknownTopicOrPartition,
         Refusal::UnknownTopicId(_) => ResponseError::UnknownTopicId,
         Refusal::UnknownBroker(_) => ResponseError::BrokerNotAvailable,
-        Refusal::Internal(_) => ResponseError::InvalidRequest,
+        Refusal::Internal(_) | Refusal::BrokerConfig(_) | Refusal::BrokerIsLive(_) | Refusal::NoPeerEndpoint(_) => {
+            ResponseError::InvalidRequest
+        }
         Refusal::PartitionCount(_) | Refusal::NoGrowth { .. } => ResponseError::InvalidPartitions,
-        Refusal::ReplicationFactor { .. } => ResponseError::InvalidReplicationFactor,
-        Refusal::Assignment(_) => ResponseError::InvalidReplicaAssignment,
+        Refusal::ReplicationFactor { .. }
+        | Refusal::Starting { .. }
+        | Refusal::NoLiveBroker
+        | Refusal::FactorWouldChange { .. } => ResponseError::InvalidReplicationFactor,
+        Refusal::Assignment(_) | Refusal::UnsafeCancel => ResponseError::InvalidReplicaAssignment,
         Refusal::Config(_) => ResponseError::InvalidConfig,
         Refusal::RequestTooLarge | Refusal::BrokerFull { .. } => ResponseError::PolicyViolation,
+        Refusal::NoReassignment => ResponseError::NoReassignmentInProgress,
+        Refusal::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
+        Refusal::PreferredNotInSync => ResponseError::PreferredLeaderNotAvailable,
+        Refusal::NoLiveReplica => ResponseError::EligibleLeadersNotAvailable,
+        Refusal::NotRegistered(_) => ResponseError::BrokerIdNotRegistered,
+        Refusal::Level(_) => ResponseError::UnsupportedVersion,
+        Refusal::Feature(_) => ResponseError::InvalidUpdateVersion,
     }
 }

@@ -1,5 +1,5 @@
 //! The APIs that describe or change the cluster's metadata. Descriptions come from the shard's own image; changes go
-//! to the control thread, and are answered once every shard has seen them.
+//! to the active controller, and are answered once every shard of this broker has seen them.
 
 mod auto_create;
 mod create_partitions;
@@ -17,8 +17,8 @@ pub(super) use auto_create::ensure_offsets_topic;
 pub(super) use error::refusal_code;
 
 use super::{Api, Context, api};
-use crate::cluster::Cluster;
-use crate::controller::{Controller, Refusal};
+use crate::cluster::{Cluster, Unavailable};
+use crate::controller::{Ask, Outcomes, Refusal};
 use crate::mailbox::Address;
 use error::Failure;
 use kafka_protocol::messages::{
@@ -39,30 +39,43 @@ pub(super) const APIS: &[Api] = &[
     api!(DescribeTopicPartitionsRequest, 0..=0, describe_topic_partitions::handle),
 ];
 
+/// Returns once every shard of this broker has the image that holds the result.
+pub(super) async fn ask<A>(context: &Context, ask: A) -> Result<A::Answer, Unavailable>
+where
+    A: Ask<Answer: Send> + Send + 'static,
+{
+    context.mailbox().call(Address::CONTROL, async |cluster: Rc<Cluster>| cluster.ask(ask).await).await
+}
+
 /// Has the controller decide, all at once, the items that were read without failure. Gives each key one outcome, in
 /// the order of the request. A key that comes twice fails, as in Kafka.
-async fn change_each<Key: Ord + Clone, Item: Send + 'static, Done: Send + 'static>(
-    context: &Context,
+async fn change_each<Key: Ord + Clone, Item, Done>(
     items: impl Iterator<Item = (Key, Result<Item, Failure>)>,
-    decide: impl FnOnce(&mut Controller, Vec<Item>) -> Vec<Result<Done, Refusal>> + Send + 'static,
+    decide: impl AsyncFnOnce(Vec<Item>) -> Result<Outcomes<Done>, Unavailable>,
 ) -> Vec<(Key, Result<Done, Failure>)> {
     let mut positions = BTreeMap::new();
     let mut distinct = Vec::new();
     for (key, item) in items {
         let position = *positions.entry(key.clone()).or_insert(distinct.len());
         match distinct.get_mut(position) {
-            Some((_, first)) => *first = Err(Failure::Malformed("The request names this topic more than once.")),
+            Some((_, first)) => {
+                *first = Err(Failure::Malformed("The request names this topic or partition more than once."))
+            }
             None => distinct.push((key, item)),
         }
     }
-    let mut sound = Vec::new();
-    let checked: Vec<_> = distinct.into_iter().map(|(key, item)| (key, item.map(|item| sound.push(item)))).collect();
+    let (keys, items): (Vec<_>, Vec<_>) = distinct.into_iter().unzip();
+    keys.into_iter().zip(decide_sound(items, decide).await).collect()
+}
 
-    let mut decided = Vec::new().into_iter();
-    if !sound.is_empty() {
-        let call = |cluster: Rc<Cluster>| async move { cluster.decide(|controller| decide(controller, sound)).await };
-        decided = context.mailbox().call(Address::CONTROL, call).await.unwrap_or_default().into_iter();
-    }
-    let mut next = || Ok(decided.next().ok_or(crate::cluster::Unavailable)??);
-    checked.into_iter().map(|(key, checked)| (key, checked.and_then(|()| next()))).collect()
+/// Gives an outcome for each item: the failure that it came with, or what `decide` makes of it.
+pub(super) async fn decide_sound<Item, Done, E: From<Refusal> + From<Unavailable>>(
+    items: Vec<Result<Item, E>>,
+    decide: impl AsyncFnOnce(Vec<Item>) -> Result<Outcomes<Done>, Unavailable>,
+) -> Vec<Result<Done, E>> {
+    let mut sound = Vec::new();
+    let checked: Vec<_> = items.into_iter().map(|item| item.map(|item| sound.push(item))).collect();
+    let decided = if sound.is_empty() { Ok(Vec::new()) } else { decide(sound).await };
+    let mut decided = decided.unwrap_or_default().into_iter();
+    checked.into_iter().map(|checked| checked.and_then(|()| Ok(decided.next().ok_or(Unavailable)??))).collect()
 }

@@ -3,14 +3,10 @@
 use super::error::Failure;
 use super::resource::{self, TOPIC};
 use crate::api::Context;
-use crate::cluster::{Cluster, ConfigResource};
-use crate::config::{Edit, Overrides, Scope};
-use crate::mailbox::Address;
-use futures_util::{StreamExt, stream};
-use std::{collections::BTreeMap, collections::BTreeSet, rc::Rc};
-
-/// Changes that wait together share a sync.
-const IN_FLIGHT_MAX: usize = 256;
+use crate::api::admin::{ask, decide_sound};
+use crate::config::Edit;
+use crate::controller::{AlterConfigs, ConfigChange};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// One resource of a request.
 pub(super) struct Change<'a> {
@@ -48,30 +44,9 @@ pub(super) async fn apply(
         if edits.iter().map(|(key, _)| key).collect::<BTreeSet<_>>().len() < edits.len() {
             return Err(Failure::RepeatedKey);
         }
-        Ok((resource::parse(kind, name, context.settings().node_id)?, edits))
+        let resource = resource::parse(kind, name, context.settings().node_id)?;
+        Ok(ConfigChange { resource, edits, replaces: others == Others::Removed })
     };
-    let checked: Vec<_> = changes.into_iter().map(check).collect();
-    let commit_all = move |cluster: Rc<Cluster>| {
-        let commits = stream::iter(checked).map(move |change| commit(cluster.clone(), change, others, validate_only));
-        commits.buffered(IN_FLIGHT_MAX).collect()
-    };
-    context.mailbox().call(Address::CONTROL, commit_all).await
-}
-
-async fn commit(
-    cluster: Rc<Cluster>,
-    change: Result<(ConfigResource, Vec<(String, Edit)>), Failure>,
-    others: Others,
-    validate_only: bool,
-) -> Result<(), Failure> {
-    let (resource, edits) = change?;
-    let scope = match resource {
-        ConfigResource::Topic(_) => Scope::Topic,
-        ConfigResource::Broker(_) | ConfigResource::Cluster => Scope::Broker,
-    };
-    let edit = move |current: &Overrides| match others {
-        Others::Kept => scope.edit(current, &edits),
-        Others::Removed => scope.edit(&Overrides::new(), &edits),
-    };
-    cluster.alter_configs(resource, validate_only, edit).await.map_err(|error| Failure::altering(scope, error))
+    let checked = changes.into_iter().map(check).collect();
+    decide_sound(checked, |changes| ask(context, AlterConfigs { changes, validate_only })).await
 }

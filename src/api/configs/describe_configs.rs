@@ -6,8 +6,8 @@
 use super::error::{self, Failure};
 use super::resource;
 use crate::api::Context;
-use crate::cluster::ConfigResource;
 use crate::config::{self, Described, Settings, Synonym};
+use crate::controller::ConfigResource;
 use crate::{controller::Refusal, metadata::Image, runtime};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{

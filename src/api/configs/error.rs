@@ -1,8 +1,7 @@
 //! Why one resource of a request fails, and Kafka's code for that.
 
 use crate::api::admin::refusal_code;
-use crate::cluster::{AlterConfigsError, Unavailable};
-use crate::config::{ConfigError, Scope};
+use crate::cluster::Unavailable;
 use crate::controller::Refusal;
 use crate::types::BrokerId;
 use kafka_protocol::{ResponseError, protocol::StrBytes};
@@ -23,23 +22,13 @@ pub(super) enum Failure {
     NullValue,
     #[error("There is no operation {0}.")]
     Operation(i8),
-    #[error("{1}")]
-    Config(Scope, ConfigError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
-    Unavailable(Unavailable),
+    Unavailable(#[from] Unavailable),
 }
 
 impl Failure {
-    pub fn altering(scope: Scope, error: AlterConfigsError<ConfigError>) -> Self {
-        match error {
-            AlterConfigsError::Invalid(error) => Self::Config(scope, error),
-            AlterConfigsError::Refused(refusal) => Self::Refused(refusal),
-            AlterConfigsError::Unavailable(error) => Self::Unavailable(error),
-        }
-    }
-
     fn code(&self) -> ResponseError {
         match self {
             Self::ResourceType(_)
@@ -49,14 +38,6 @@ impl Failure {
             | Self::RepeatedKey
             | Self::NullValue
             | Self::Operation(_) => ResponseError::InvalidRequest,
-            Self::Config(Scope::Topic, _) => ResponseError::InvalidConfig,
-            Self::Config(Scope::Broker, error) => match error {
-                ConfigError::NotAList { .. } => ResponseError::InvalidConfig,
-                ConfigError::Unknown { .. }
-                | ConfigError::Invalid { .. }
-                | ConfigError::Unsupported { .. }
-                | ConfigError::NotDynamic { .. } => ResponseError::InvalidRequest,
-            },
             Self::Refused(refusal) => refusal_code(refusal),
             Self::Unavailable(_) => ResponseError::RequestTimedOut,
         }

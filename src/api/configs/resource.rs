@@ -1,8 +1,7 @@
 //! What a request's resource type and name refer to.
 
 use super::error::Failure;
-use crate::cluster::ConfigResource;
-use crate::controller::{Refusal, check_topic_name};
+use crate::controller::{ConfigResource, Refusal, check_topic_name};
 use crate::types::BrokerId;
 
 pub(super) const TOPIC: i8 = 2;

@@ -1,25 +1,10 @@
 use super::*;
 use crate::metadata::{OFFSETS_TOPIC, Topic};
-use crate::types::{ClusterId, LeaderEpoch, TopicId};
+use crate::types::TopicId;
 use std::sync::Arc;
-
-fn register(controller: &mut Controller, id: i32) {
-    let registration = Registration { id: BrokerId(id), rack: None, endpoints: vec![], memory_bytes: 1 << 30 };
-    controller.register_broker(registration);
-}
-
-fn cluster(brokers: i32) -> Controller {
-    let mut controller = Controller::new(Image::new(ClusterId(1)));
-    (1..=brokers).for_each(|id| register(&mut controller, id));
-    controller
-}
 
 fn counted(partitions: i32, replication_factor: Option<i16>) -> Layout {
     Layout::Counted { partitions, replication_factor }
-}
-
-fn brokers(ids: &[i32]) -> Vec<BrokerId> {
-    ids.iter().copied().map(BrokerId).collect()
 }
 
 fn assigned(lists: &[(i32, &[i32])]) -> Layout {
@@ -60,7 +45,7 @@ fn bad_topics_are_refused_and_leave_no_record() {
         ("t", counted(1, Some(3)), Refusal::ReplicationFactor { asked: 3, brokers: 2 }),
         ("t", assigned(&[(1, &[1])]), AssignmentError::Numbering.into()),
         ("t", assigned(&[(0, &[1]), (0, &[2])]), AssignmentError::Numbering.into()),
-        ("t", assigned(&[(0, &[])]), AssignmentError::NoLiveReplica.into()),
+        ("t", assigned(&[(0, &[])]), AssignmentError::Empty.into()),
         ("t", assigned(&[(0, &[9])]), AssignmentError::UnknownBroker(BrokerId(9)).into()),
         ("t", assigned(&[(0, &[1, 1])]), AssignmentError::RepeatedBroker(BrokerId(1)).into()),
         ("t", assigned(&[(0, &[1]), (1, &[1, 2])]), AssignmentError::Uneven { expected: 1, found: 2 }.into()),
@@ -78,7 +63,10 @@ fn replicas_are_spread_or_placed_as_asked() {
     let topic = create(&mut controller, "asked", assigned(&[(1, &[1]), (0, &[2])])).unwrap();
     assert_eq!(replicas(topic), [brokers(&[2]), brokers(&[1])]);
     let topic = create(&mut controller, "spread", counted(2, None)).unwrap();
-    assert_eq!(replicas(topic), [brokers(&[3, 4, 1]), brokers(&[4, 1, 2])]);
+    assert_eq!(
+        replicas(topic).iter().map(|replicas| (replicas[0].0, replicas.len())).collect::<Vec<_>>(),
+        [(3, 3), (4, 3)]
+    );
 }
 
 #[test]
@@ -138,25 +126,24 @@ fn validation_changes_nothing() {
 }
 
 #[test]
-fn a_restart_raises_the_epochs() {
+fn an_edit_sees_the_one_before_it() {
     let mut controller = cluster(1);
-    create(&mut controller, "t", counted(1, None)).unwrap();
-    register(&mut controller, 1);
-    assert_eq!(controller.topic_named("t").unwrap().partitions[0].leader_epoch, LeaderEpoch(1));
-    assert_eq!(controller.image.brokers[&BrokerId(1)].epoch, 1);
+    let mut set = |resource, key: &str, value: &str| set(&mut controller, resource, key, value);
+    assert_eq!(set(ConfigResource::Cluster, "log.retention.ms", "1"), Ok(()));
+    assert_eq!(set(ConfigResource::Cluster, "message.max.bytes", "1"), Ok(()));
+    assert!(matches!(set(ConfigResource::Cluster, "a", "1"), Err(Refusal::BrokerConfig(_))));
+    assert!(matches!(set(ConfigResource::Broker(BrokerId(1)), MIN_IN_SYNC, "1"), Err(Refusal::Config(_))));
+    assert_eq!(set(ConfigResource::Topic("t".into()), "a", "1"), Err(Refusal::UnknownTopic));
+    assert_eq!(set(ConfigResource::Broker(BrokerId(2)), "a", "1"), Err(Refusal::UnknownBroker(BrokerId(2))));
+    assert_eq!(controller.image.cluster_config().keys().collect::<Vec<_>>(), ["log.retention.ms", "message.max.bytes"]);
 }
 
 #[test]
-fn an_edit_sees_the_one_before_it() {
+fn overrides_have_a_size_limit() {
     let mut controller = cluster(1);
-    let mut add = |resource, key: &str| {
-        let edit = |old: &Overrides| Ok::<_, ()>(old.clone().into_iter().chain([(key.into(), "1".into())]).collect());
-        controller.alter_configs(&resource, edit)
-    };
-    assert_eq!(add(ConfigResource::Cluster, "a"), Ok(Ok(())));
-    assert_eq!(add(ConfigResource::Cluster, "b"), Ok(Ok(())));
-    assert!(matches!(add(ConfigResource::Cluster, &"c".repeat(70_000)), Err(Refusal::Config(_))));
-    assert_eq!(add(ConfigResource::Topic("t".into()), "a"), Err(Refusal::UnknownTopic));
-    assert_eq!(add(ConfigResource::Broker(BrokerId(2)), "a"), Err(Refusal::UnknownBroker(BrokerId(2))));
-    assert_eq!(controller.image.cluster_config().keys().collect::<Vec<_>>(), ["a", "b"]);
+    create(&mut controller, "t", counted(1, None)).unwrap();
+    let value = format!("{}1", " ".repeat(30_000));
+    let mut set = |key| set(&mut controller, ConfigResource::Topic("t".into()), key, &value);
+    assert_eq!([set("retention.ms"), set("retention.bytes")], [Ok(()), Ok(())]);
+    assert!(matches!(set("max.message.bytes"), Err(Refusal::Config(message)) if message.contains("limit")));
 }

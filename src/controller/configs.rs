@@ -1,0 +1,97 @@
+//! Changing the settings of topics, brokers and the cluster. Each resource is changed whole or not at all.
+
+use super::{Controller, MIN_IN_SYNC, Outcomes, Policy, Refusal, UNCLEAN_ELECTION};
+use crate::config::{ConfigError, Edit, Overrides, Scope};
+use crate::metadata::{ConfigTarget, Record};
+use crate::types::BrokerId;
+use rkyv::{Archive, Deserialize, Serialize};
+
+/// The limit on the keys and values that one topic or broker overrides.
+const OVERRIDES_BYTES_MAX: usize = 64 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+pub enum ConfigResource {
+    Topic(String),
+    Broker(BrokerId),
+    Cluster,
+}
+
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub struct ConfigChange {
+    pub resource: ConfigResource,
+    pub edits: Vec<(String, Edit)>,
+    /// Whether the keys that `edits` does not name are removed.
+    pub replaces: bool,
+}
+
+impl Controller {
+    pub(super) fn alter_configs(&mut self, changes: &[ConfigChange]) -> Outcomes {
+        changes.iter().map(|change| self.alter_config(change)).collect()
+    }
+
+    /// Records something that may change the cluster's policy, and brings the partitions into line with it.
+    pub(super) fn record_policy(&mut self, record: Record) {
+        let before = Policy::of_cluster(&self.image);
+        self.record(record);
+        if Policy::of_cluster(&self.image) != before {
+            self.revise(|revision| revision.sweep(|_| true, |_| {}));
+        }
+    }
+
+    fn alter_config(&mut self, ConfigChange { resource, edits, replaces }: &ConfigChange) -> Result<(), Refusal> {
+        let (scope, target, current) = match resource {
+            ConfigResource::Topic(name) => {
+                let topic = self.topic_named(name)?;
+                (Scope::Topic, ConfigTarget::Topic(topic.id), &topic.config)
+            }
+            ConfigResource::Broker(id) if self.image.brokers.contains_key(id) => {
+                (Scope::Broker, ConfigTarget::Broker(*id), self.image.broker_config(*id))
+            }
+            ConfigResource::Broker(id) => return Err(Refusal::UnknownBroker(*id)),
+            ConfigResource::Cluster => (Scope::Broker, ConfigTarget::Cluster, self.image.cluster_config()),
+        };
+        let edited = if *replaces { scope.edit(&Overrides::new(), edits) } else { scope.edit(current, edits) };
+        let overrides = edited.map_err(|error| refusal(scope, &error))?;
+        check_size(&overrides)?;
+        if overrides == *current {
+            return Ok(());
+        }
+        match target {
+            ConfigTarget::Topic(id) => {
+                let policy = |config| Policy::of_cluster(&self.image).for_topic("", config);
+                let policy_changed = policy(current) != policy(&overrides);
+                self.record(Record::SetConfig { target, overrides });
+                if let Some(topic) = self.image.topic(&id).filter(|_| policy_changed).cloned() {
+                    self.revise(|revision| revision.sweep_topic(&topic, |_| true, |_| {}));
+                }
+            }
+            ConfigTarget::Broker(_)
+                if let Some(key) = [MIN_IN_SYNC, UNCLEAN_ELECTION].iter().find(|&&key| overrides.contains_key(key)) =>
+            {
+                return Err(Refusal::Config(format!(
+                    "Set {key} on a topic or on the whole cluster, not on one broker."
+                )));
+            }
+            ConfigTarget::Broker(_) | ConfigTarget::Cluster => {
+                self.record_policy(Record::SetConfig { target, overrides });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Kafka has one code for a broker's bad settings, and another for a topic's and for misused lists.
+fn refusal(scope: Scope, error: &ConfigError) -> Refusal {
+    match (scope, error) {
+        (Scope::Topic, _) | (_, ConfigError::NotAList { .. }) => Refusal::Config(error.to_string()),
+        (Scope::Broker, _) => Refusal::BrokerConfig(error.to_string()),
+    }
+}
+
+pub(super) fn check_size(overrides: &Overrides) -> Result<(), Refusal> {
+    let bytes: usize = overrides.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if bytes > OVERRIDES_BYTES_MAX {
+        return Err(Refusal::Config(format!("The settings take {bytes} bytes; the limit is {OVERRIDES_BYTES_MAX}.")));
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! What the controller would otherwise have to walk every partition to learn.
+
+use super::Partition;
+use crate::types::{BrokerId, PartitionKey};
+use imbl::{OrdMap, OrdSet};
+
+/// How many partitions a broker holds, is the preferred leader of, and leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub replicas: usize,
+    pub preferred: usize,
+    pub leaders: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Census {
+    /// Holds no broker without replicas.
+    pub loads: OrdMap<BrokerId, Load>,
+    pub leaderless: OrdSet<PartitionKey>,
+    pub reassigning: OrdSet<PartitionKey>,
+}
+
+impl Census {
+    pub fn add(&mut self, key: PartitionKey, partition: &Partition) {
+        self.count(partition, 1);
+        if partition.leader.is_none() {
+            self.leaderless.insert(key);
+        }
+        if partition.is_reassigning() {
+            self.reassigning.insert(key);
+        }
+    }
+
+    pub fn remove(&mut self, key: PartitionKey, partition: &Partition) {
+        self.count(partition, -1);
+        if partition.leader.is_none() {
+            self.leaderless.remove(&key);
+        }
+        if partition.is_reassigning() {
+            self.reassigning.remove(&key);
+        }
+    }
+
+    fn count(&mut self, partition: &Partition, change: isize) {
+        let step = |count: &mut usize, applies: bool| *count = count.saturating_add_signed(change * applies as isize);
+        for (position, &broker) in partition.replicas.iter().enumerate() {
+            let load = self.loads.entry(broker).or_default();
+            step(&mut load.replicas, true);
+            step(&mut load.preferred, position == 0);
+            step(&mut load.leaders, partition.leader == Some(broker));
+            if load.replicas == 0 {
+                self.loads.remove(&broker);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What the cluster knows of its brokers and voters.
+
+use super::LEVELS;
+use crate::config::Settings;
+use crate::types::{BrokerId, DirectoryId};
+use rkyv::{Archive, Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Broker {
+    pub id: BrokerId,
+    /// Changes exactly when the process does, and is never given twice.
+    pub epoch: i64,
+    /// The random number by which the process names itself.
+    pub incarnation: u128,
+    /// Another one means that the broker has lost its data.
+    pub directory: DirectoryId,
+    pub rack: Option<String>,
+    /// Never empty.
+    pub endpoints: Vec<Endpoint>,
+    pub peer_listener: String,
+    /// A fenced broker is hidden from clients, and is in no ISR.
+    pub fenced: bool,
+    /// It has begun a controlled stop, and leads only what no other broker can.
+    pub stopping: bool,
+    /// How many replicas its memory can hold.
+    pub replicas_max: u32,
+    /// Its file says `durability=buffered`, or did when it last crashed.
+    pub buffered: bool,
+    pub profile: Profile,
+}
+
+impl Broker {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
+
+    /// Where the other brokers reach it.
+    pub fn peer_endpoint(&self) -> &Endpoint {
+        self.endpoint(&self.peer_listener).expect("the controller registers no broker without it")
+    }
+
+    /// Whether it may join an ISR or be elected.
+    pub fn is_active(&self) -> bool {
+        !self.fenced && !self.stopping
+    }
+}
+
+/// The address that a listener advertises.
+#[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+/// What a node's release and file say about matters that the whole cluster must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Profile {
+    pub is_broker: bool,
+    /// The lowest and highest metadata level that it reads.
+    pub feature_levels: (i16, i16),
+    pub min_in_sync: Option<u16>,
+    pub unclean_election: bool,
+}
+
+impl Profile {
+    pub fn of(settings: &Settings) -> Self {
+        let (lowest, highest) = LEVELS;
+        Self {
+            is_broker: settings.is_broker,
+            feature_levels: (lowest, settings.feature_level_max.map_or(highest, |max| max.clamp(lowest, highest))),
+            min_in_sync: settings.min_in_sync,
+            unclean_election: settings.unclean_election,
+        }
+    }
+}

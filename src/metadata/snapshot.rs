@@ -1,0 +1,44 @@
+//! An image as records.
+
+use super::{ConfigTarget, Image, Partition, Record, Topic};
+use crate::config::Overrides;
+
+impl Image {
+    /// Records that rebuild this image from an empty one: the content of a snapshot.
+    pub fn to_records(&self) -> Vec<Record> {
+        let set_config = |target, overrides: &Overrides| Record::SetConfig { target, overrides: overrides.clone() };
+        let mut records: Vec<_> =
+            self.features.iter().map(|(name, &level)| Record::SetFeature { name: name.clone(), level }).collect();
+        records.extend([
+            Record::ReserveProducerIds { end: self.next_producer_id },
+            Record::ReserveBrokerEpochs { end: self.next_broker_epoch },
+            Record::SetVoters(self.voters.iter().map(|(&id, &profile)| (id, profile)).collect()),
+            set_config(ConfigTarget::Cluster, &self.cluster_config),
+        ]);
+        records.extend(self.brokers.values().map(|broker| Record::RegisterBroker(Box::new((**broker).clone()))));
+        records.extend(self.broker_configs.iter().map(|(id, config)| set_config(ConfigTarget::Broker(*id), config)));
+        records.extend(self.deleted.oldest_first().map(Record::DeleteTopic));
+        for topic in self.topics() {
+            let (id, count) = (topic.id, topic.partitions.len() as u32);
+            records.push(Record::CreateTopic { id, name: topic.name.to_string(), config: topic.config.clone() });
+            records.push(Record::AddPartitions { topic: id, count, pattern: shortest_pattern(topic) });
+        }
+        records
+    }
+}
+
+/// The shortest list that the topic's partitions cycle through, by Knuth, Morris and Pratt's prefix function.
+fn shortest_pattern(topic: &Topic) -> Vec<Partition> {
+    let partitions: Vec<_> = topic.partitions.iter().collect();
+    // For each length, the longest proper prefix that is also a suffix.
+    let mut borders = vec![0; partitions.len() + 1];
+    for (position, partition) in partitions.iter().enumerate().skip(1) {
+        let mut border = borders[position];
+        while border > 0 && partitions[border] != *partition {
+            border = borders[border];
+        }
+        borders[position + 1] = border + usize::from(partitions[border] == *partition);
+    }
+    let period = partitions.len() - borders[partitions.len()];
+    partitions[..period].iter().map(|partition| Partition::clone(partition)).collect()
+}
