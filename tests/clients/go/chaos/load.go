@@ -1,152 +1,137 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
-	"errors"
-	"io"
-	"math/rand/v2"
-	"net"
+	"fmt"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"penstock/clients/chaos/history"
 )
 
-const (
-	topic      = "chaos"
-	group      = "chaos"
-	partitions = 12
-)
+// Load is the clients of a run under faults, and what they saw.
+type Load struct {
+	cluster          *Cluster
+	kept, trimmed    []history.Partition // the group reads the first, and DeleteRecords follows the consumer in the second
+	writers, readers *Crew
 
-// value is the record's id and a filler that follows from it: mostly short, now and then many blocks long.
-func (id ID) value() []byte {
-	random := rand.New(rand.NewPCG(uint64(id.Producer), uint64(id.Number)))
-	words := 1 + random.IntN(50)
-	if random.IntN(500) == 0 {
-		words = 1 + random.IntN(10_000)
+	mutex        sync.Mutex
+	history      history.History
+	complaints   []history.Problem // errors that a client must never be given
+	acknowledged map[history.Partition]time.Duration
+	counted      time.Duration // like acknowledged: when the last call that succeeded was made
+	consumed     map[history.Partition]int64
+	committed    map[history.Partition]int64
+}
+
+var codecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.SnappyCompression(), kgo.ZstdCompression()}
+
+func startLoad(c *Cluster) *Load {
+	l := &Load{
+		cluster: c, kept: c.createTopic("kept", 6), trimmed: c.createTopic("trimmed", 2),
+		writers: newCrew(), readers: newCrew(),
+		acknowledged: map[history.Partition]time.Duration{},
+		consumed:     map[history.Partition]int64{},
+		committed:    map[history.Partition]int64{},
 	}
-	value := binary.BigEndian.AppendUint64(nil, uint64(id.Producer)<<32|uint64(id.Number))
-	for range words {
-		value = binary.BigEndian.AppendUint64(value, random.Uint64()>>32) // half zeros, so that it compresses
+	for producer, codec := range codecs {
+		l.writers.start(func(ctx context.Context) { l.produce(ctx, int32(producer), codec) })
 	}
-	return value
-}
-
-func identify(value []byte) (id ID, intact bool) {
-	if len(value) < 8 {
-		return id, false
+	l.writers.start(func(ctx context.Context) { l.produceOnce(ctx, int32(len(codecs))) })
+	l.writers.start(l.count)
+	l.writers.start(l.trim)
+	for _, reader := range []func(context.Context){l.consume, l.joinAndLeave, l.joinAndLeave, l.listMarks} {
+		l.readers.start(reader)
 	}
-	id = ID{int32(binary.BigEndian.Uint32(value)), int32(binary.BigEndian.Uint32(value[4:]))}
-	return id, bytes.Equal(value, id.value())
+	return l
 }
 
-// connect gives a client that comes back quickly after a kill. Idempotence and acks=all are franz-go's defaults.
-func connect(address string, options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options,
-		kgo.SeedBrokers(address),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
-		kgo.MetadataMinAge(20*time.Millisecond),
-	)...)
-	must(err)
-	return client
+func (l *Load) partitions() []history.Partition { return slices.Concat(l.kept, l.trimmed) }
+
+func (l *Load) connect(more ...kgo.Opt) *kgo.Client {
+	return l.cluster.connect(slices.Concat(impatient(timeout), retryEvery(50*time.Millisecond), more)...)
 }
 
-// Sightings is a list that clients add to while others watch it grow.
-type Sightings struct {
-	mutex sync.Mutex
-	list  []Sighting
+func (l *Load) locked(action func()) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	action()
 }
 
-func (s *Sightings) add(id ID, record *kgo.Record) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	s.list = append(s.list, Sighting{id, Place{record.Partition, record.Offset}})
-}
-
-func (s *Sightings) count() int {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	return len(s.list)
-}
-
-// produce sends bursts until ctx ends, and returns when every record is acknowledged.
-func produce(ctx context.Context, address string, producer int32, codec kgo.CompressionCodec, acknowledged *Sightings) {
-	client := connect(address,
-		kgo.DefaultProduceTopic(topic),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(codec),
-		kgo.ProducerLinger(0),
-		kgo.MaxBufferedRecords(2000),
-		kgo.StopProducerOnDataLossDetected(),
-	)
-	defer client.Close()
-	for next := int32(0); ctx.Err() == nil; time.Sleep(rand.N(10 * time.Millisecond)) {
-		for range 1 + rand.IntN(100) {
-			id := ID{producer, next}
-			next++
-			record := &kgo.Record{Partition: rand.Int32N(partitions), Value: id.value()}
-			client.Produce(context.Background(), record, func(record *kgo.Record, err error) {
-				if err != nil {
-					fail("%+v was refused: %v", id, err)
-				}
-				acknowledged.add(id, record)
-			})
+// complain lets the run go on to the check, which says more about the cause.
+func (l *Load) complain(kind, format string, values ...any) {
+	problem := history.Problem{Kind: kind, Detail: fmt.Sprintf(format, values...)}
+	l.locked(func() {
+		if len(l.complaints) < 100 {
+			note("%v", problem)
+			l.complaints = append(l.complaints, problem)
 		}
-	}
-	must(client.Flush(context.Background()))
+	})
 }
 
-// consume reads the topic from its start until ctx ends. An offset out of range or a truncated log fails the run.
-func consume(ctx context.Context, address string, read *Sightings) {
-	client := connect(address, kgo.ConsumeTopics(topic), kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()))
-	defer client.Close()
-	for {
-		fetches := client.PollFetches(ctx)
-		if ctx.Err() != nil {
-			return
+func (l *Load) hasComplaints() (found bool) {
+	l.locked(func() { found = len(l.complaints) > 0 })
+	return found
+}
+
+// awaitClients gives up at a complaint, after which a client may never succeed again.
+func (l *Load) awaitClients(what string, missing func() error) {
+	await(what, func() (err error) {
+		if !l.hasComplaints() {
+			l.locked(func() { err = missing() })
 		}
-		fetches.EachError(func(_ string, partition int32, err error) {
-			if !isConnectionError(err) {
-				fail("fetching partition %d: %v", partition, err)
-			}
-		})
-		fetches.EachRecord(func(record *kgo.Record) {
-			id, intact := identify(record.Value)
-			if !intact {
-				fail("the value at offset %d of partition %d has changed", record.Offset, record.Partition)
-			}
-			read.add(id, record)
-		})
-	}
+		return err
+	})
 }
 
-func isConnectionError(err error) bool {
-	var network net.Error
-	return errors.As(err, &network) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-}
-
-// commit raises a group's offset step by step until ctx ends. It must never read back below an acknowledged step.
-func commit(ctx context.Context, address string, commits *atomic.Int64) {
-	client := connect(address)
-	defer client.Close()
-	admin := kadm.NewClient(client)
-	acknowledged := int64(0)
-	for step := int64(1); ctx.Err() == nil; step++ {
-		time.Sleep(10 * time.Millisecond)
-		if stored, err := admin.FetchOffsets(ctx, group); err == nil && stored.Ok() {
-			if at := stored[topic][0].At; at < acknowledged || at >= step {
-				fail("the group's offset is %d, but %d was acknowledged and %d sent", at, acknowledged, step-1)
+// awaitService waits until each partition has taken a new record from an idempotent producer, and a group a new offset.
+func (l *Load) awaitService() {
+	since := now()
+	l.awaitClients("the cluster to serve", func() error {
+		for _, partition := range l.partitions() {
+			if l.acknowledged[partition] < since {
+				return fmt.Errorf("%v takes no records: %+v", partition, l.cluster.watch.partition(partition))
 			}
 		}
-		var offsets kadm.Offsets
-		offsets.AddOffset(topic, 0, step, -1)
-		if admin.CommitAllOffsets(ctx, group, offsets) == nil {
-			acknowledged = step
-			commits.Add(1)
+		return unless(l.counted > since, "no offset can be committed")
+	})
+	note("the cluster serves")
+}
+
+// awaitReaders waits until the consumer has read, and the group has committed, all that the replicas hold.
+func (l *Load) awaitReaders() {
+	l.awaitClients("the consumers to reach the end", func() error {
+		for _, replica := range l.history.Replicas {
+			partition, end := replica.Start.Partition, replica.Start.Offset+int64(len(replica.Records))
+			if l.consumed[partition] < end {
+				return fmt.Errorf("the consumer is at %d of %d in %v", l.consumed[partition], end, partition)
+			}
+			if slices.Contains(l.kept, partition) && l.committed[partition] < end {
+				return fmt.Errorf("the group has committed %d of %d in %v", l.committed[partition], end, partition)
+			}
 		}
+		return nil
+	})
+}
+
+// finish ends the load on a cluster that is whole, and checks the history.
+func (l *Load) finish() []history.Problem {
+	l.writers.stop("the producers' last acknowledgements")
+	l.cluster.awaitHealth()
+	l.readReplicas()
+	// A consumer that is past the end of a log that lost records may never get on, so the check comes first too.
+	if len(l.check()) == 0 {
+		l.awaitReaders()
+		l.readReplicas() // a send with an unknown outcome may have landed since
 	}
+	l.readers.stop("the consumers to close")
+	return l.check()
+}
+
+func (l *Load) check() (problems []history.Problem) {
+	l.locked(func() { problems = append(l.history.Check(), l.complaints...) })
+	return problems
 }

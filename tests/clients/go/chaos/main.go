@@ -1,137 +1,104 @@
-// Chaos kills a broker with SIGKILL at random moments while stock clients use it, then checks what they saw.
-//
-// A killed process loses nothing that it has handed to the kernel, so this tests recovery and idempotence, not syncing.
-// Power cuts are the simulator's job.
+// Chaos runs real brokers under real faults while stock clients use them, then checks what the clients saw.
 package main
 
 import (
-	"context"
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"sync"
-	"sync/atomic"
+	"strconv"
+	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
+	"penstock/clients/chaos/disk"
 )
 
-// patience only turns a hang into a failure.
-const patience = 2 * time.Minute
+const usage = `usage: scripts/chaos [MODE] [OPTION]... PENSTOCK_BINARY
 
-// home holds the broker's data and log. A failed run leaves it behind.
-var home string
+modes:
+  faults      inject faults under load, and check the history (the default)
+  lying-disk  cut the power of disks that ignore flushes; passes only if the checker reports a loss
+  pauses      measure a producer's longest pause when a broker is killed, stopped or frozen
+  steady      hold a saturating load; fails if any leader changes
+
+options:`
+
+type Options struct {
+	binary, dir, logLevel string
+	layout                Layout
+	settings              []string
+	faults, powerCuts     int
+	kinds                 []Kind
+	seed                  uint64
+	partial               bool
+	rate, repeats         int
+	duration, patience    time.Duration
+}
+
+var options Options
+
+var modes = map[string]func(){"faults": runFaults, "lying-disk": runLyingDisk, "pauses": runPauses, "steady": runSteady}
 
 func main() {
-	kills := flag.Int("kills", 100, "how many times to kill the broker")
-	dir := flag.String("dir", ".", "where to make the run's directory")
-	flag.Usage = func() {
-		fmt.Fprintln(os.Stderr, "usage: scripts/chaos [--kills N] [--dir DIR] PENSTOCK_BINARY")
-		flag.PrintDefaults()
+	arguments := os.Args[1:]
+	if len(arguments) == 3 && arguments[0] == disk.ServeCommand {
+		count, _ := strconv.Atoi(arguments[2])
+		if err := disk.Serve(arguments[1], count); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
 	}
-	flag.Parse()
-	if flag.NArg() != 1 {
-		flag.Usage()
+	mode := runFaults
+	if len(arguments) > 0 && modes[arguments[0]] != nil {
+		mode, arguments = modes[arguments[0]], arguments[1:]
+	}
+	parseOptions(arguments)
+	os.Exit(supervise(mode))
+}
+
+func parseOptions(arguments []string) {
+	flags := flag.NewFlagSet("chaos", flag.ExitOnError)
+	flags.Usage = func() {
+		fmt.Fprintln(os.Stderr, usage)
+		flags.PrintDefaults()
+	}
+	options.layout, options.kinds = layouts["combined"], allKinds
+	flags.Func("layout", "single, combined (three nodes; the default) or separate (three controllers, three brokers)", func(name string) error {
+		if options.layout = layouts[name]; options.layout.brokers == nil {
+			return fmt.Errorf("no such layout")
+		}
+		return nil
+	})
+	flags.Func("only", fmt.Sprint("the kinds of fault to draw from, separated by commas: ", allKinds), func(list string) (err error) {
+		options.kinds, err = parseKinds(strings.Split(list, ","))
+		return err
+	})
+	flags.Func("set", "a `key=value` line for every node's file; may be repeated", func(line string) error {
+		options.settings = append(options.settings, line)
+		return nil
+	})
+	flags.IntVar(&options.faults, "faults", 200, "how many faults to inject")
+	flags.IntVar(&options.powerCuts, "power-cuts", -1, "how many of them cut the power of all nodes; -1 is a tenth")
+	flags.Uint64Var(&options.seed, "seed", 0, "the seed of the faults; 0 draws one")
+	flags.BoolVar(&options.partial, "partial", false, "leave out, by name, the faults that this host cannot make, instead of failing")
+	flags.IntVar(&options.rate, "rate", 1000, "records a second, under faults")
+	flags.IntVar(&options.repeats, "repeats", 1, "how often to measure each pause")
+	flags.DurationVar(&options.duration, "duration", 10*time.Minute, "how long to hold the steady load")
+	flags.DurationVar(&options.patience, "patience", time.Minute, "how long the cluster may take to heal")
+	flags.StringVar(&options.logLevel, "log-level", "info", "the nodes' log level")
+	flags.StringVar(&options.dir, "dir", cmp.Or(os.Getenv("CHAOS_DIR"), "."), "where to make the run's directory")
+	_ = flags.Parse(arguments) // exits on an error
+	if options.powerCuts < 0 {
+		options.powerCuts = options.faults / 10
+	}
+	if options.seed == 0 {
+		options.seed = 1 + rand.Uint64N(1e9)
+	}
+	if flags.NArg() != 1 || options.powerCuts > options.faults || options.rate < 1 || options.repeats < 1 {
+		flags.Usage()
 		os.Exit(2)
 	}
-	must(os.MkdirAll(*dir, 0o755))
-	var err error
-	home, err = os.MkdirTemp(*dir, "chaos-")
-	must(err)
-
-	problems := run(flag.Arg(0), *kills).Check()
-	for _, problem := range problems[:min(len(problems), 20)] {
-		fmt.Println(problem)
-	}
-	if len(problems) > 0 {
-		fail("%d problems", len(problems))
-	}
-	fmt.Println("Nothing was lost, repeated, reordered or moved.")
-	must(os.RemoveAll(home))
-}
-
-func run(binary string, kills int) History {
-	address := freeAddress()
-	start := func() *Broker { return startBroker(binary, home, address, []int{1, 2, 3, 4, 8}[rand.IntN(5)]) }
-	broker := start()
-	broker.await("the first start", broker.serves)
-	admin := kadm.NewClient(connect(address))
-	defer admin.Close()
-	_, err := admin.CreateTopic(context.Background(), partitions, 1, nil, topic)
-	must(err)
-
-	var acknowledged, live, final Sightings
-	var commits atomic.Int64
-	var writers, readers sync.WaitGroup
-	writing, stopWriting := context.WithCancel(context.Background())
-	reading, stopReading := context.WithCancel(context.Background())
-	for producer, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.SnappyCompression(), kgo.ZstdCompression()} {
-		writers.Go(func() { produce(writing, address, int32(producer), codec, &acknowledged) })
-	}
-	writers.Go(func() { commit(writing, address, &commits) })
-	readers.Go(func() { consume(reading, address, &live) })
-
-	inRecovery := 0
-	var startup time.Duration
-	for kill := 1; kill <= kills; kill++ {
-		if kill > 1 && rand.IntN(4) == 0 {
-			time.Sleep(rand.N(startup + 1))
-		} else {
-			started, records, offsets := time.Now(), acknowledged.count(), commits.Load()
-			broker.await("a restart", broker.serves)
-			startup = time.Since(started)
-			broker.await("an acknowledgement", func() bool { return acknowledged.count() > records })
-			broker.await("an offset commit", func() bool { return commits.Load() > offsets })
-			time.Sleep(rand.N(time.Second))
-		}
-		broker.kill()
-		if !broker.serves() {
-			inRecovery++
-		}
-		if kill%10 == 0 {
-			fmt.Printf("%4d kills, %8d records acknowledged, last start %v\n", kill, acknowledged.count(), startup.Round(time.Millisecond))
-		}
-		broker = start()
-	}
-
-	stopWriting()
-	written := make(chan struct{})
-	go func() { writers.Wait(); close(written) }()
-	broker.await("the last acknowledgements", func() bool { return isClosed(written) })
-	ends, err := admin.ListEndOffsets(context.Background(), topic)
-	must(err)
-	must(ends.Error())
-	stored := 0
-	ends.Each(func(end kadm.ListedOffset) { stored += int(end.Offset) })
-	readers.Go(func() { consume(reading, address, &final) })
-	broker.await("the consumers to reach the end", func() bool { return min(live.count(), final.count()) >= stored })
-	stopReading()
-	readers.Wait()
-	broker.stop()
-
-	fmt.Printf("%d kills, %d of them before the broker served; %d records and %d offset commits acknowledged.\n",
-		kills, inRecovery, acknowledged.count(), commits.Load())
-	return History{acknowledged.list, live.list, final.list}
-}
-
-func waitUntil(what string, holds func() bool) {
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			fail("gave up waiting for %s", what)
-		}
-	}
-}
-
-// fail ends the run, and with it the broker.
-func fail(format string, values ...any) {
-	fmt.Fprintf(os.Stderr, "FAILED: %s\nThe broker's log and data are in %s\n", fmt.Sprintf(format, values...), home)
-	os.Exit(1)
-}
-
-func must(err error) {
-	if err != nil {
-		fail("%v", err)
-	}
+	options.binary = flags.Arg(0)
 }

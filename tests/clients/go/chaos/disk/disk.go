@@ -1,0 +1,104 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Disk is a drive with ext4 on it. Use it only inside a private mount namespace.
+//
+// Its loop device detaches itself when the last user closes it. So nothing is ever detached by name, and nothing is
+// left behind however this process ends.
+type Disk struct {
+	MountPoint string
+	image      string
+	formatted  bool
+	device     uint64 // the loop device's number while it is mounted, else 0
+}
+
+// Mount formats the drive the first time, and replays the journal after a cut.
+func (d *Disk) Mount() error {
+	loop, err := attach(d.image)
+	if err != nil {
+		return fmt.Errorf("attaching a loop device: %w", err)
+	}
+	defer loop.Close()
+	if !d.formatted {
+		// The drive is all zeros, so nothing needs to be cleared.
+		format := exec.Command("mkfs.ext4", "-q", "-b", "4096", "-J", "size=16", "-N", "65536",
+			"-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", loop.Name())
+		if output, err := format.CombinedOutput(); err != nil {
+			return fmt.Errorf("%v: %w: %s", format, err, output)
+		}
+		d.formatted = true
+	}
+	var status unix.Stat_t
+	if err := errors.Join(unix.Fstat(int(loop.Fd()), &status), os.MkdirAll(d.MountPoint, 0o755)); err != nil {
+		return err
+	}
+	if err := unix.Mount(loop.Name(), d.MountPoint, "ext4", unix.MS_NOATIME, "errors=remount-ro,noinit_itable"); err != nil {
+		return fmt.Errorf("mounting %s on %s: %w", loop.Name(), d.MountPoint, err)
+	}
+	d.device = status.Rdev
+	return nil
+}
+
+// Mounted tells whether the mount point shows this disk, and not the host's.
+func (d *Disk) Mounted() bool {
+	var status unix.Stat_t
+	return d.device != 0 && unix.Stat(d.MountPoint, &status) == nil && status.Dev == d.device
+}
+
+// Unmount waits for the files of a killed process, which its rings hold a little longer than it lives.
+func (d *Disk) Unmount() error {
+	if !d.Mounted() {
+		return nil
+	}
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(5 * time.Millisecond) {
+		err := unix.Unmount(d.MountPoint, unix.UMOUNT_NOFOLLOW)
+		if err == nil {
+			d.device = 0
+			return nil
+		}
+		if err != unix.EBUSY || time.Now().After(deadline) {
+			return fmt.Errorf("unmounting %s: %w", d.MountPoint, err)
+		}
+	}
+}
+
+func attach(image string) (*os.File, error) {
+	backing, err := os.OpenFile(image, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer backing.Close()
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: sectorBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	for attempt := 0; ; attempt++ {
+		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return nil, err
+		}
+		loop, err := os.OpenFile(fmt.Sprint("/dev/loop", number), os.O_RDWR, 0)
+		if err == nil {
+			if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
+				return loop, nil
+			}
+			loop.Close()
+		}
+		// Another process may have taken the device first.
+		if attempt == 20 {
+			return nil, err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
