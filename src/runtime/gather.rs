@@ -57,6 +57,26 @@ impl Gather {
         *self = own.into();
     }
 
+    /// The first bytes to send, by reference. Our own are given up for that, so that no later use can change them.
+    pub(super) fn share_front(&mut self, mut bytes_max: usize, pieces_max: usize) -> Self {
+        if !self.own.is_empty() {
+            let Self { own, references, mut own_sent, .. } = std::mem::take(self);
+            let own = Bytes::from(own);
+            for (at, bytes) in references {
+                self.push_reference(own.slice(std::mem::replace(&mut own_sent, at)..at));
+                self.push_reference(bytes);
+            }
+            self.push_reference(own.slice(own_sent..));
+        }
+        let mut front = Self::default();
+        for (_, bytes) in self.references.iter().take(pieces_max) {
+            let length = bytes.len().min(bytes_max);
+            front.push_reference(bytes.slice(..length));
+            bytes_max -= length;
+        }
+        front
+    }
+
     /// Forgets the first `count` bytes. Once all are sent, the buffers are ready for reuse.
     pub fn advance(&mut self, mut count: usize) {
         while let Some((at, bytes)) = self.references.front_mut() {
@@ -103,8 +123,10 @@ mod tests {
                 let count = random.usize(..=gather.len());
                 sent.extend(gather.pieces().flatten().take(count));
                 gather.advance(count);
-                if random.u8(..8) == 0 {
-                    gather.release_references();
+                match random.u8(..8) {
+                    0 => gather.release_references(),
+                    1 => assert!(gather.share_front(7, 9).pieces().flatten().eq(expected[sent.len()..].iter().take(7))),
+                    _ => {}
                 }
             }
             assert_eq!(sent, expected);

@@ -103,7 +103,8 @@ impl Socket {
     /// Returns whether that was all it was offered; if not, wait for `writable`.
     pub async fn send_some(&self, gather: &mut Gather) -> io::Result<bool> {
         let offered: usize = gather.pieces().take(PIECES_MAX).map(<[u8]>::len).sum();
-        let completion = Operation::Send { socket: self.descriptor.clone(), gather: mem::take(gather) }.submit().await;
+        let send = Operation::Send { socket: self.descriptor.clone(), gather: mem::take(gather), zero_copy: false };
+        let completion = send.submit().await;
         let Operation::Send { gather: returned, .. } = completion.operation else { unreachable!() };
         *gather = returned;
         match completion.result {
@@ -126,8 +127,26 @@ impl Socket {
         Ok(())
     }
 
-    /// As `send_all`, which it is for now.
+    /// As `send_all`, but the kernel reads the bytes in place. It goes on doing so after this returns or is dropped, and
+    /// the thread keeps them until the peer has acknowledged them. What the kernel has no locked memory for is copied.
     pub async fn send_all_zero_copy(&self, gather: &mut Gather) -> io::Result<()> {
+        while gather.len() >= ZERO_COPY_BYTES_MIN {
+            let front = gather.share_front(ZERO_COPY_BYTES_MAX, PIECES_MAX);
+            let offered = front.len();
+            let send = Operation::Send { socket: self.descriptor.clone(), gather: front, zero_copy: true };
+            let sent = match send.run().await {
+                Ok(sent) => sent,
+                Err(error) => match error.raw_os_error() {
+                    Some(libc::EAGAIN) => 0,
+                    Some(libc::ENOMEM | libc::ENOBUFS | libc::EOPNOTSUPP) => break,
+                    _ => return Err(error),
+                },
+            };
+            gather.advance(sent);
+            if sent < offered {
+                self.writable().await?;
+            }
+        }
         self.send_all(gather).await
     }
 
@@ -152,6 +171,11 @@ impl Socket {
         platform::with(|platform| platform.shut_down(self.descriptor.raw));
     }
 }
+
+/// Below this, pinning the pages and a second completion cost more than the copy.
+const ZERO_COPY_BYTES_MIN: usize = 16 << 10;
+/// All that a send offers counts against the user's locked memory until its notification, however little is taken.
+const ZERO_COPY_BYTES_MAX: usize = 1 << 20;
 
 /// The most pieces that one send takes (`UIO_MAXIOV`).
 pub(super) const PIECES_MAX: usize = 1024;

@@ -29,9 +29,11 @@ pub(super) enum Operation {
         buffer: BytesMut,
     },
     /// Sends what the socket takes at once, or fails with `WouldBlock`. The caller advances `gather`.
+    /// With `zero_copy` the kernel reads `gather` after the completion too, so the platform may not give it back.
     Send {
         socket: Rc<Descriptor>,
         gather: Gather,
+        zero_copy: bool,
     },
     Await {
         descriptor: Rc<Descriptor>,

@@ -6,6 +6,8 @@ mod driver;
 mod ring;
 mod signals;
 mod submission;
+#[cfg(test)]
+mod tests;
 
 pub use driver::block_on;
 pub use signals::StopSignals;

@@ -1,15 +1,18 @@
 //! One io_uring ring and the operations in flight on it.
 //! An operation, with its buffers and descriptors, stays in the table until its completion has been reaped.
+//! The buffers of a zero-copy send stay longer, until the kernel's notification that it has done with them.
 
 use super::submission::{self, Scratch};
 use crate::runtime::{
     Doorbell, Instant,
+    net::Gather,
     operation::{Completion, Operation, OperationId},
 };
 use io_uring::{
-    EnterFlags, IoUring, opcode, squeue,
+    EnterFlags, IoUring, cqueue, opcode, squeue,
     types::{Fd, TimeoutFlags, Timespec},
 };
+use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::{
     io, mem,
@@ -29,6 +32,8 @@ const WAKE_SENT: u64 = u64::MAX - 2;
 pub(super) struct Ring {
     ring: IoUring,
     in_flight: Slab<InFlight>,
+    /// What zero-copy sends point to, by their tags. It holds no socket, since only closing one may end the wait.
+    lent: FxHashMap<u64, (Gather, Option<Box<Scratch>>)>,
     serial: u32,
     syncs: usize,
     /// When the one timeout entry fires, and the time that it points to.
@@ -57,6 +62,10 @@ fn slot(id: OperationId) -> usize {
     id.0 as u32 as usize
 }
 
+fn is_sync(operation: &Operation) -> bool {
+    matches!(operation, Operation::Write { sync: true, .. } | Operation::Sync { data_only: true, .. })
+}
+
 impl Ring {
     pub fn new() -> io::Result<Self> {
         let mut builder = IoUring::builder();
@@ -73,8 +82,8 @@ impl Ring {
             };
             io::Error::new(error.kind(), format!("cannot set up io_uring ({error}): {remedy}"))
         })?;
-        let (in_flight, timer_spec, spare_scratch, waking) = Default::default();
-        Ok(Self { ring, in_flight, serial: 0, syncs: 0, timer: None, timer_spec, spare_scratch, waking })
+        let (in_flight, lent, timer_spec, spare_scratch, waking) = Default::default();
+        Ok(Self { ring, in_flight, lent, serial: 0, syncs: 0, timer: None, timer_spec, spare_scratch, waking })
     }
 
     pub fn duplicate(&self) -> OwnedFd {
@@ -86,16 +95,16 @@ impl Ring {
     }
 
     pub fn submit(&mut self, mut operation: Operation) -> OperationId {
-        self.serial = (self.serial + 1) % (1 << 31);
-        let id = OperationId(u64::from(self.serial) << 32 | self.in_flight.vacant_key() as u64);
+        let id = self.new_id();
         let mut scratch: Option<Box<Scratch>> = None;
-        let (lent, spare) = (&mut scratch, &mut self.spare_scratch);
-        match submission::entries(&mut operation, || &mut **lent.insert(spare.pop().unwrap_or_default())) {
+        let (taken, spare) = (&mut scratch, &mut self.spare_scratch);
+        match submission::entries(&mut operation, || &mut **taken.insert(spare.pop().unwrap_or_default())) {
             (entry, None) => self.push(&[entry.user_data(id.0)]),
-            (first, Some(second)) => {
-                self.syncs += 1;
-                self.push(&[first.user_data(id.0), second.user_data(id.0)]);
-            }
+            (first, Some(second)) => self.push(&[first.user_data(id.0), second.user_data(id.0)]),
+        }
+        self.syncs += usize::from(is_sync(&operation));
+        if let Operation::Send { gather, zero_copy: true, .. } = &mut operation {
+            self.lent.insert(id.0, (mem::take(gather), scratch.take()));
         }
         self.in_flight.insert(InFlight { id, operation, scratch, state: State::Waiting(None) });
         id
@@ -162,6 +171,17 @@ impl Ring {
         }
     }
 
+    fn new_id(&mut self) -> OperationId {
+        loop {
+            self.serial = (self.serial + 1) % (1 << 31);
+            let id = u64::from(self.serial) << 32 | self.in_flight.vacant_key() as u64;
+            // A stalled peer can hold a notification back until the serial numbers have come round.
+            if !self.lent.contains_key(&id) {
+                return OperationId(id);
+            }
+        }
+    }
+
     fn push(&mut self, entries: &[squeue::Entry]) {
         // SAFETY: all that an entry points to is on the heap, and `self` keeps it until the completion is reaped.
         while unsafe { self.ring.submission().push_multiple(entries) }.is_err() {
@@ -199,10 +219,17 @@ impl Ring {
                 }
                 _ => {}
             }
+            // A send's result says whether a notification follows, also if it failed or was cancelled.
+            if !self.lent.is_empty() && !cqueue::more(completion.flags()) {
+                self.spare_scratch.extend(self.lent.remove(&id.0).and_then(|(_, scratch)| scratch));
+            }
+            if cqueue::notif(completion.flags()) {
+                continue;
+            }
             let in_flight = &mut self.in_flight[slot(id)];
             assert_eq!(in_flight.id, id, "an operation completed twice");
             self.spare_scratch.extend(in_flight.scratch.take());
-            self.syncs -= usize::from(matches!(in_flight.operation, Operation::Write { sync: true, .. }));
+            self.syncs -= usize::from(is_sync(&in_flight.operation));
             match mem::replace(&mut in_flight.state, State::Done(result)) {
                 State::Waiting(waker) => waker.into_iter().for_each(Waker::wake),
                 State::Abandoned => submission::discard(self.in_flight.remove(slot(id)).operation, result),
@@ -217,6 +244,10 @@ impl Drop for Ring {
         // Operations are left only after a panic, and the kernel may still be using their buffers.
         if !self.in_flight.is_empty() {
             mem::forget(mem::take(&mut self.in_flight));
+        }
+        // A stalled peer would keep us waiting for these, and would be sent whatever their memory held next.
+        if !self.lent.is_empty() {
+            mem::forget(mem::take(&mut self.lent));
         }
     }
 }

@@ -27,7 +27,8 @@ pub(super) struct Scratch {
     peer: Option<SockAddr>,
 }
 
-/// The entry for an operation, and one linked after it. Either way there is exactly one completion.
+/// The entry for an operation, and one linked after it. Either way there is exactly one completion, which for a
+/// zero-copy send may announce a notification.
 pub(super) fn entries<'a>(
     operation: &mut Operation,
     scratch: impl FnOnce() -> &'a mut Scratch,
@@ -46,9 +47,9 @@ pub(super) fn entries<'a>(
             let room = buffer.spare_capacity_mut();
             opcode::Recv::new(Fd(socket.raw), room.as_mut_ptr().cast(), length32(room.len())).build()
         }
-        Operation::Send { socket, gather } => {
-            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            if gather.has_references() {
+        Operation::Send { socket, gather, zero_copy } => {
+            let (socket, flags) = (Fd(socket.raw), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+            if gather.pieces().nth(1).is_some() {
                 let scratch = scratch();
                 scratch.pieces.clear();
                 let iovec = |piece: &[u8]| libc::iovec { iov_base: piece.as_ptr() as *mut _, iov_len: piece.len() };
@@ -56,10 +57,16 @@ pub(super) fn entries<'a>(
                 // SAFETY: a `msghdr` of zeros is an empty message.
                 let message = scratch.message.insert(unsafe { std::mem::zeroed() });
                 (message.msg_iov, message.msg_iovlen) = (scratch.pieces.as_mut_ptr(), scratch.pieces.len() as _);
-                opcode::SendMsg::new(Fd(socket.raw), message).flags(flags as u32).build()
+                match zero_copy {
+                    true => opcode::SendMsgZc::new(socket, message).flags(flags as u32).build(),
+                    false => opcode::SendMsg::new(socket, message).flags(flags as u32).build(),
+                }
             } else {
                 let bytes = gather.pieces().next().unwrap_or_default();
-                opcode::Send::new(Fd(socket.raw), bytes.as_ptr(), length32(bytes.len())).flags(flags).build()
+                match zero_copy {
+                    true => opcode::SendZc::new(socket, bytes.as_ptr(), length32(bytes.len())).flags(flags).build(),
+                    false => opcode::Send::new(socket, bytes.as_ptr(), length32(bytes.len())).flags(flags).build(),
+                }
             }
         }
         Operation::Await { descriptor, readiness } => {
