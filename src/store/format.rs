@@ -294,7 +294,7 @@ impl Summary {
         let native = |located: &ArchivedLocated| rkyv::api::low::deserialize::<Located, rancor::Panic>(located);
         let native = move |located: &ArchivedLocated| rancor::ResultExt::always_ok(native(located));
         let (first, end) = (list.partition_point(|located| native(located).batch.end() <= from), self.end);
-        list[first..].iter().map(native).take_while(move |located| located.batch.base_offset < end)
+        list[first..].iter().map(native).take_while(move |located| located.batch.end() <= end)
     }
 }
 

@@ -104,7 +104,7 @@ impl ReplicaIndex {
     }
 
     pub fn truncate(&mut self, end: Offset) {
-        self.unlisted.truncate(self.unlisted.partition_point(|located| located.batch.base_offset < end));
+        self.unlisted.truncate(self.unlisted.partition_point(|located| located.batch.end() <= end));
         while self.runs.pop_back_if(|run| run.summary.base_offset >= end).is_some() {}
         if let Some(Run { summary, .. }) = self.runs.back_mut().filter(|run| run.summary.end > end) {
             (summary.end, summary.is_cut) = (end, true);
