@@ -55,7 +55,7 @@ pub(super) fn nearer_replica(
     if in_rack.clone().any(|broker| broker.id == own) {
         return None;
     }
-    let mut usable = in_rack.filter(|broker| !broker.fenced && broker.endpoint(listener).is_some());
+    let mut usable = in_rack.filter(|broker| !broker.fenced && !broker.stopping && broker.endpoint(listener).is_some());
     let turn = (key.index as usize).checked_rem(usable.clone().count())?;
     usable.nth(turn).map(|broker| broker.id)
 }
