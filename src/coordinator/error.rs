@@ -8,6 +8,8 @@ pub enum CoordinatorError {
     Loading,
     #[error("too many of the coordinator's records await their commit")]
     Backlogged,
+    #[error("too few replicas of the group's partition are in sync")]
+    TooFewReplicas,
     /// What the request changed may or may not survive.
     #[error("the coordinator's records were not committed")]
     NotCommitted,

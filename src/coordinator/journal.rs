@@ -1,6 +1,7 @@
 //! Appends one partition's records, and tells when all that was appended so far is committed.
 //!
-//! Appends count as committed in their order, and none does after one has failed.
+//! Appends count as committed in their order, and none does after one has failed. None reaches the log under
+//! another leader epoch than the one whose records the state was loaded from.
 
 use super::CoordinatorError;
 use crate::{
@@ -10,10 +11,13 @@ use crate::{
         self,
         sync::{Notify, Signal},
     },
-    shard::{PartitionError, Shard},
-    types::{Offset, PartitionKey},
+    shard::{Marks, PartitionError, Shard},
+    types::{LeaderEpoch, Offset, PartitionKey},
 };
-use futures_util::{FutureExt, future::LocalBoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{LocalBoxFuture, err},
+};
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
@@ -34,6 +38,7 @@ type InFlight = (LocalBoxFuture<'static, Result<Offset, PartitionError>>, u64);
 pub(super) struct Journal {
     pub shard: Rc<Shard>,
     pub key: PartitionKey,
+    epoch: LeaderEpoch,
     batch_bytes_max: usize,
     in_flight: RefCell<VecDeque<InFlight>>,
     queued: Signal,
@@ -44,10 +49,21 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn new(shard: Rc<Shard>, key: PartitionKey, record_bytes_max: usize) -> Self {
+    pub fn new(shard: Rc<Shard>, key: PartitionKey, epoch: LeaderEpoch, record_bytes_max: usize) -> Self {
         let (in_flight, queued, appended_bytes, committed_bytes, closed, progressed) = Default::default();
         let batch_bytes_max = BATCH_BYTES_MAX.min(record_bytes_max);
-        Self { shard, key, batch_bytes_max, in_flight, queued, appended_bytes, committed_bytes, closed, progressed }
+        Self {
+            shard,
+            key,
+            epoch,
+            batch_bytes_max,
+            in_flight,
+            queued,
+            appended_bytes,
+            committed_bytes,
+            closed,
+            progressed,
+        }
     }
 
     /// The records take their place in the log now. Returns their size there.
@@ -70,9 +86,26 @@ impl Journal {
     fn append_batch(&self, builder: &mut Builder) {
         let batch = builder.finish();
         self.appended_bytes.update(|bytes| bytes + batch.len() as u64);
-        let append = self.shard.append(self.key, &batch).boxed_local();
+        // The partition gets its new epoch a moment before the coordinator sees the image that ends the old one.
+        let append = match self.marks() {
+            Ok(_) => self.shard.append(self.key, &batch).boxed_local(),
+            Err(error) => err(error).boxed_local(),
+        };
         self.in_flight.borrow_mut().push_back((append, self.appended_bytes.get()));
         self.queued.raise();
+    }
+
+    /// Fails once the epoch is over.
+    pub fn marks(&self) -> Result<Marks, PartitionError> {
+        self.shard.marks(self.key, Some(self.epoch))
+    }
+
+    /// A refused append costs a new load, so what is likely to write asks this before it changes anything.
+    pub fn check_replicas(&self) -> Result<(), CoordinatorError> {
+        match self.shard.view().image.partition(self.key) {
+            Some(it) if it.in_sync.len() < usize::from(it.min_in_sync) => Err(CoordinatorError::TooFewReplicas),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_backlogged(&self) -> bool {

@@ -39,11 +39,11 @@ pub(super) async fn load(
     epoch: LeaderEpoch,
     limits: Limits,
 ) -> Result<Partition, LoadError> {
-    let journal = Journal::new(shard.clone(), key, limits.record_bytes_max);
+    let journal = Journal::new(shard.clone(), key, epoch, limits.record_bytes_max);
     let mut groups = Groups::new(limits);
     let mut history = History::default();
-    let mut next = shard.marks(key, Some(epoch))?.log_start;
-    while next < shard.marks(key, Some(epoch))?.high_watermark {
+    let mut next = journal.marks()?.log_start;
+    while next < journal.marks()?.high_watermark {
         let from = next;
         for bytes in shard.read(key, from, READ_BYTES_MAX).await? {
             for (header, batch) in batch::split(&bytes) {

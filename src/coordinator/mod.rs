@@ -3,6 +3,7 @@
 //! - A partition serves only once it is fully loaded, and only under the leader epoch that it was loaded in.
 //! - An answer leaves only when every record that was appended before it is committed. If one fails, the state is
 //!   thrown away and loaded again.
+//! - With too few replicas in sync, joins and commits are refused, while heartbeats and reads go on.
 //! - A request does its work in one synchronous step and then only waits, so it may be dropped at any `await`.
 //! - One timer serves all partitions, and it is not set while they hold no groups.
 
@@ -23,10 +24,11 @@ use crate::{
         self, Instant, Task,
         sync::{Notify, Signal},
     },
-    shard::{Shard, View},
-    types::{LeaderEpoch, PartitionKey, TopicId},
+    shard::{PartitionError, Shard, View},
+    types::{BrokerId, LeaderEpoch, PartitionKey, TopicId},
 };
 use futures_util::future::select;
+use load::LoadError;
 use partition::Partition;
 use std::{
     cell::{Cell, RefCell},
@@ -78,6 +80,19 @@ impl Drop for Slot {
     }
 }
 
+/// The partitions of `__consumer_offsets` that a broker leads, with their epochs.
+pub fn led_partitions(view: &View, broker: BrokerId) -> impl Iterator<Item = (PartitionKey, LeaderEpoch)> {
+    view.image.topic_named(OFFSETS_TOPIC).into_iter().flat_map(move |topic| {
+        let led = (0..).zip(&topic.partitions).filter(move |(_, partition)| partition.leader == Some(broker));
+        led.map(|(index, partition)| (PartitionKey { topic: topic.id, index }, partition.leader_epoch))
+    })
+}
+
+/// Whether the leadership has ended, which the next view will confirm.
+fn is_demotion(error: PartitionError) -> bool {
+    matches!(error, PartitionError::NotLeader | PartitionError::FencedEpoch | PartitionError::Unknown)
+}
+
 impl Coordinator {
     /// Runs for as long as the shard's thread. Groups and offsets may take up to `memory_bytes`.
     pub fn start(shard: &Rc<Shard>, memory_bytes: usize) -> Rc<Self> {
@@ -116,14 +131,14 @@ impl Coordinator {
     }
 
     pub async fn join(self: &Rc<Self>, key: PartitionKey, group: Name, request: JoinRequest) -> Outcome<Joined> {
-        let partition = self.serving(key).await?;
+        let partition = self.writable(key).await?;
         let (waiter, answer) = partition.joins.park();
         self.turn(&partition, |groups, turn| groups.join(&group, request, waiter, turn));
         partition.release(answer).await
     }
 
     pub async fn sync(self: &Rc<Self>, key: PartitionKey, group: Name, request: SyncRequest) -> Outcome<Synced> {
-        let partition = self.serving(key).await?;
+        let partition = self.writable(key).await?;
         let (waiter, answer) = partition.syncs.park();
         self.turn(&partition, |groups, turn| groups.sync(&group, request, waiter, turn));
         partition.release(answer).await
@@ -136,7 +151,8 @@ impl Coordinator {
         group: Name,
         request: CommitRequest,
     ) -> Outcome<Vec<Result<(), GroupError>>> {
-        self.run(key, |groups, turn| {
+        let partition = self.writable(key).await?;
+        let results = self.turn(&partition, |groups, turn| {
             // A topic may have been deleted while the request was on its way.
             let outdated = request.offsets.iter().any(|it| self.is_gone(&it.topic, Some(it.topic_id)));
             let results = groups.commit(&group, request, turn);
@@ -144,8 +160,8 @@ impl Coordinator {
                 groups.drop_topics(|name, id| self.is_gone(name, id), turn);
             }
             results
-        })
-        .await
+        });
+        partition.journal.committed().await.map(|()| results)
     }
 
     /// Whether the topic is deleted, as far as this shard has heard.
@@ -168,6 +184,11 @@ impl Coordinator {
                     .ok_or(CoordinatorError::Loading)?,
             }
         }
+    }
+
+    async fn writable(self: &Rc<Self>, key: PartitionKey) -> Result<Rc<Partition>, CoordinatorError> {
+        let partition = self.serving(key).await?;
+        partition.journal.check_replicas().map(|()| partition)
     }
 
     fn loaded(&self) -> Vec<Rc<Partition>> {
@@ -213,12 +234,7 @@ impl Coordinator {
         if self.view.replace(Some(view.clone())).is_some_and(|known| Arc::ptr_eq(&known, &view)) {
             return;
         }
-        let led: BTreeMap<_, _> = (view.image.topic_named(OFFSETS_TOPIC).into_iter())
-            .flat_map(|topic| {
-                (0..)
-                    .zip(&topic.partitions)
-                    .map(|(index, it)| (PartitionKey { topic: topic.id, index }, it.leader_epoch))
-            })
+        let led: BTreeMap<_, _> = led_partitions(&view, self.shard.settings().node_id)
             .filter(|&(key, _)| view.owner(key) == Some(self.shard.address()))
             .collect();
         let mut slots = self.slots.borrow_mut();
@@ -244,12 +260,14 @@ impl Coordinator {
             let began = runtime::now();
             match load::load(&self.shard, key, epoch, self.limits.clone()).await {
                 Ok(partition) => self.serve(key, Rc::new(partition)).await,
+                Err(LoadError::Partition(error)) if is_demotion(error) => {}
                 Err(error) => {
                     tracing::error!("cannot load {OFFSETS_TOPIC}-{}, so its groups are unavailable: {error}", key.index)
                 }
             }
             delay = if began.elapsed() > RELOAD_DELAY_MAX { RELOAD_DELAY_MIN } else { RELOAD_DELAY_MAX.min(delay * 2) };
-            runtime::sleep(delay).await;
+            // A new view may bring back the replicas whose absence was the trouble.
+            runtime::timeout(delay, self.shard.view_changed()).await;
         }
     }
 
@@ -267,9 +285,16 @@ impl Coordinator {
             }
         };
         let (error, _) = select(pin!(partition.journal.watch()), pin!(rewrites)).await.factor_first();
-        tracing::warn!("cannot write to {OFFSETS_TOPIC}-{}, so its groups will be loaded again: {error}", key.index);
         self.publish(key, None);
-        partition.close(CoordinatorError::NotCommitted);
+        if is_demotion(error) {
+            partition.close(CoordinatorError::NotCoordinator);
+        } else {
+            tracing::warn!(
+                "cannot write to {OFFSETS_TOPIC}-{}, so its groups will be loaded again: {error}",
+                key.index
+            );
+            partition.close(CoordinatorError::NotCommitted);
+        }
         partition.journal.drain().await;
     }
 

@@ -7,6 +7,8 @@
 //! | before the deletion      | the whole log, and all of them                                              |
 //! | after it                 | a record for every live key: its copy, or one that was written meanwhile    |
 //!
+//! A failover is like a crash: the deletion comes only once the copies are committed, so every candidate has them.
+//!
 //! Requests go on meanwhile. A slice is read and appended in one step, so a copy never overtakes a newer value.
 
 use super::{CoordinatorError, partition::Partition};
@@ -93,7 +95,10 @@ impl Rewrites {
     pub async fn run_next(&self, partition: &Partition) {
         self.due.raised().await;
         while let Err(error) = self.rewrite(partition).await {
-            tracing::warn!("cannot shorten {OFFSETS_TOPIC}-{}: {error}", partition.journal.key.index);
+            // Missing replicas are reported where they are lost, not once more for each of these partitions.
+            if !matches!(error, RewriteError::Commit(CoordinatorError::TooFewReplicas)) {
+                tracing::warn!("cannot shorten {OFFSETS_TOPIC}-{}: {error}", partition.journal.key.index);
+            }
             runtime::sleep(RETRY_DELAY).await;
         }
         self.running.set(false);
@@ -102,11 +107,12 @@ impl Rewrites {
     async fn rewrite(&self, partition: &Partition) -> Result<(), RewriteError> {
         let journal = &partition.journal;
         // Every copy lands at or after the high watermark, and the machine has seen all that is before it.
-        let start = journal.shard.marks(journal.key, None)?.high_watermark;
+        let start = journal.marks()?.high_watermark;
         let (began, old_bytes) = (runtime::now(), self.log_bytes.get());
         self.written.set(false);
         let mut cursor = Cursor::default();
         loop {
+            journal.check_replicas()?;
             let records = partition.groups().live_records(&mut cursor, SLICE_BYTES);
             let bytes = journal.append(&records);
             self.log_bytes.update(|log_bytes| log_bytes + bytes);

@@ -239,3 +239,25 @@ fn a_session_refuses_wrong_ids_and_epochs_and_can_be_closed() {
     assert_eq!((closing.session_id, counts(&closing)), (0, vec![(1, 0)]));
     assert_eq!(error(&mut client, id, 2), Err(FetchSessionIdNotFound));
 }
+
+#[test]
+fn a_consumer_that_names_its_last_epoch_hears_where_the_log_diverges() {
+    let mut broker = Broker::start(&[]);
+    broker.client().create_topic("t", 1, &[]);
+    assert_eq!(broker.client().produce("t", 0, Batch::of(["a", "b"]).encode()), Ok(0));
+    broker.restart();
+    let mut client = broker.client();
+    assert_eq!(client.produce("t", 0, Batch::of(["c"]).encode()), Ok(2));
+    let mut ask = |last_epoch, offset| {
+        let mut request = fetch_request("t", 0, offset).with_max_wait_ms(FOREVER_MS);
+        request.topics[0].partitions[0].last_fetched_epoch = last_epoch;
+        let reply = client.call(12, &request).responses.remove(0).partitions.remove(0);
+        let diverging = (reply.diverging_epoch.epoch, reply.diverging_epoch.end_offset);
+        outcome(reply.error_code).map(|()| (diverging, batch::decode(&reply.records.unwrap()).len()))
+    };
+    assert_eq!(ask(0, 2), Ok(((-1, -1), 1)));
+    assert_eq!(ask(0, 3), Ok(((0, 2), 0)));
+    assert_eq!(ask(0, 9), Ok(((0, 2), 0)));
+    assert_eq!(ask(99, 2), Err(OffsetOutOfRange));
+    assert_eq!(ask(-1, 2), Ok(((-1, -1), 1)));
+}

@@ -17,7 +17,9 @@ impl Refusal {
             Self::Coordinator(error) => match error {
                 CoordinatorError::NotCoordinator => ResponseError::NotCoordinator,
                 CoordinatorError::Loading | CoordinatorError::Backlogged => ResponseError::CoordinatorLoadInProgress,
-                CoordinatorError::NotCommitted => ResponseError::CoordinatorNotAvailable,
+                CoordinatorError::TooFewReplicas | CoordinatorError::NotCommitted => {
+                    ResponseError::CoordinatorNotAvailable
+                }
             },
             Self::Group(error) => match error {
                 GroupError::InvalidGroupId => ResponseError::InvalidGroupId,

@@ -48,7 +48,7 @@ pub(super) async fn handle(context: &Context, request: FindCoordinatorRequest) -
 fn find_group(context: &Context, group: &str) -> Option<Coordinator> {
     let image = context.image();
     let leader = image.partition(route::partition_of(&image, group)?)?.leader?;
-    let endpoint = image.brokers.get(&leader)?.endpoint(&context.listener)?;
+    let endpoint = image.brokers.get(&leader).filter(|broker| !broker.fenced)?.endpoint(&context.listener)?;
     let found = Coordinator::default().with_node_id(leader.0.into()).with_error_message(None);
     Some(found.with_host(endpoint.host.clone().into()).with_port(endpoint.port.into()))
 }

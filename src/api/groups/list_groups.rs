@@ -1,7 +1,11 @@
-//! ListGroups 0-5: the groups that this broker coordinates. If any partition cannot answer, the request fails.
+//! ListGroups 0-5: the groups that this broker coordinates. If a partition that it leads cannot answer, the request fails.
 
 use super::{error::Refusal, route, wire};
-use crate::{api::Context, group::Listing, metadata::OFFSETS_TOPIC, types::PartitionKey};
+use crate::{
+    api::Context,
+    coordinator::{self, CoordinatorError},
+    group::Listing,
+};
 use futures_util::future::try_join_all;
 use kafka_protocol::{
     messages::{ListGroupsRequest, ListGroupsResponse, list_groups_response::ListedGroup},
@@ -32,12 +36,12 @@ pub(super) async fn handle(context: &Context, request: ListGroupsRequest) -> Lis
 
 async fn list(context: &Context) -> Result<Vec<Vec<Listing>>, Refusal> {
     let view = context.shard.view();
-    let Some(topic) = view.image.topic_named(OFFSETS_TOPIC) else { return Ok(Vec::new()) };
-    let keys = (0..).take(topic.partitions.len()).map(|index| PartitionKey { topic: topic.id, index });
-    let lists = keys.filter(|&key| view.owner(key).is_some()).map(|key| {
-        route::at_partition(context, Some(key), async |coordinator, key| {
+    let lists = coordinator::led_partitions(&view, context.settings().node_id).map(async |(key, _)| {
+        let list = route::at_partition(context, Some(key), async |coordinator, key| {
             coordinator.run(key, |groups, _| groups.list().collect()).await
-        })
+        });
+        // Clients do not retry this code here, and the groups are another broker's to list by now.
+        list.await.or_else(|error| if error == CoordinatorError::NotCoordinator { Ok(Vec::new()) } else { Err(error) })
     });
     Ok(try_join_all(lists).await?)
 }
