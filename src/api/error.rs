@@ -12,6 +12,10 @@ pub(super) fn partition_code(error: PartitionError) -> ResponseError {
         PartitionError::OutOfRange => ResponseError::OffsetOutOfRange,
         PartitionError::Sequence(SequenceError::OutOfOrder { .. }) => ResponseError::OutOfOrderSequenceNumber,
         PartitionError::Sequence(SequenceError::StaleEpoch { .. }) => ResponseError::InvalidProducerEpoch,
+        PartitionError::NotEnoughReplicas => ResponseError::NotEnoughReplicas,
+        PartitionError::NotEnoughReplicasAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
+        PartitionError::TimedOut => ResponseError::RequestTimedOut,
+        PartitionError::OffsetNotAvailable => ResponseError::OffsetNotAvailable,
         PartitionError::DiskFull | PartitionError::Unreadable => ResponseError::KafkaStorageError,
         // Consumers raise this one to the application, where they would retry a storage error in silence.
         PartitionError::Damaged => ResponseError::CorruptMessage,

@@ -27,9 +27,9 @@ impl<'a> Hints<'a> {
         if !matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch) {
             return None;
         }
-        let view = self.shard.view();
-        let partition = view.image.topic(&view.route(topic)?.id)?.partition(index)?;
-        let broker = view.image.brokers.get(&partition.leader?)?;
+        let image = self.shard.image();
+        let partition = image.topic(&self.shard.view().route(topic)?.id)?.partition(index)?;
+        let broker = image.brokers.get(&partition.leader?)?;
         // The partition's shard hears of a demotion a moment before this one does.
         let is_outdated = error == ResponseError::NotLeaderOrFollower && broker.id == self.shard.settings().node_id;
         if is_outdated || broker.endpoint(self.listener).is_none() {

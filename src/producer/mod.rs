@@ -2,6 +2,7 @@
 //! does no I/O and reads no clock.
 //! - The state follows from the batches recorded, so the leader, a follower and recovery all arrive at the same one.
 //! - A producer's last five batches are remembered, which is as many as a client keeps in flight.
+//! - So those five are also all that a truncation has to undo: what came before them was acknowledged.
 //! - An unknown producer may start at any sequence: its state may have expired, and librdkafka cannot recover from an
 //!   error there.
 
@@ -14,6 +15,8 @@ use crate::{
 };
 
 const REMEMBERED: usize = 5;
+/// The place of a batch that was refused.
+const NOWHERE: Offset = Offset(-1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Producers {
@@ -66,6 +69,10 @@ impl Appended {
     fn next_sequence(&self) -> i32 {
         self.base_sequence.wrapping_add_unsigned(self.offset_count) & i32::MAX
     }
+
+    fn is_refused(&self) -> bool {
+        self.base_offset == NOWHERE
+    }
 }
 
 impl Producers {
@@ -81,7 +88,8 @@ impl Producers {
         let same_epoch = producer.epoch == entry.epoch;
         let expected = if same_epoch { entry.recent[0].next_sequence() } else { 0 };
         let found = producer.base_sequence;
-        if found == expected {
+        // The refused batch may not have been the producer's first: an earlier one may have gone to another leader.
+        if found == expected || (found < expected && entry.recent[0].is_refused()) {
             return Ok(Verdict::Append);
         }
         let is_repeated = |batch: &&Appended| (batch.base_sequence, batch.offset_count) == (found, header.offset_count);
@@ -127,7 +135,20 @@ impl Producers {
     /// would otherwise be accepted ahead of the retry.
     pub fn await_retry(&mut self, header: &Header, now_ms: i64) {
         if header.producer.is_some_and(|producer| self.find(producer.id).is_err()) {
-            self.record(&Header { offset_count: 0, ..*header }, now_ms);
+            self.record(&Header { base_offset: NOWHERE, offset_count: 0, ..*header }, now_ms);
+        }
+    }
+
+    /// Forgets the batches that reach past `end`. A producer that has no other is left expecting the first of them.
+    pub fn truncate(&mut self, end: Offset) {
+        for Entry { recent, .. } in &mut self.entries {
+            let is_cut = |batch: &Appended| batch.base_offset + batch.offset_count > end;
+            let cut = recent.iter().take_while(|batch| is_cut(batch)).count();
+            let oldest = recent[REMEMBERED - 1];
+            let oldest =
+                if cut < REMEMBERED { oldest } else { Appended { offset_count: 0, base_offset: end, ..oldest } };
+            recent.copy_within(cut.., 0);
+            recent[REMEMBERED - cut..].fill(oldest);
         }
     }
 

@@ -1,10 +1,23 @@
-//! One replica of a partition. Lives on the partition's shard; does no I/O.
-//! - `log_start <= high_watermark <= log_end`, and none of them falls.
+//! One replica of a partition, and its part in replication. Lives on the partition's shard; does no I/O.
+//! - `committed_start <= log_start <= high_watermark <= log_end`.
 //! - What is below the high watermark is committed: only that is acknowledged or shown to consumers.
+//! - Two logs that have a batch of one epoch at one offset are the same up to there.
 
 mod epochs;
+mod follower;
+mod lag;
+mod leader;
+mod messages;
+mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use epochs::EpochHistory;
+pub use follower::{Cut, CutError, Follower};
+pub use lag::Patience;
+pub use leader::{Hindrance, Leader, Member};
+pub use messages::{Held, Lane, Position, Question, Told};
+pub use stream::{Step, Stream};
 
 use crate::{
     batch::Header,
@@ -14,6 +27,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Replica {
+    /// The log start that every electable replica has on its disk, and so the one that clients are told.
+    committed_start: Offset,
     log_start: Offset,
     high_watermark: Offset,
     log_end: Offset,
@@ -30,6 +45,14 @@ pub struct History {
     pub producers: Producers,
 }
 
+impl History {
+    /// Forgets the batches that reach past `end`.
+    pub fn truncate(&mut self, end: Offset) {
+        self.epochs.truncate(end);
+        self.producers.truncate(end);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marks {
     pub log_start: Offset,
@@ -38,10 +61,12 @@ pub struct Marks {
 }
 
 impl Replica {
-    /// A replica whose whole log is committed.
-    pub fn recovered(log_start: Offset, log_end: Offset, history: History) -> Self {
-        let mut replica = Self { log_start: Offset(0), high_watermark: log_end, log_end, last_epoch: None, history };
-        replica.move_log_start(log_start);
+    /// `committed` may lag behind what was committed.
+    pub fn recovered(log: Held, committed: Held, history: History) -> Self {
+        let mut replica = Self { log_end: log.end, last_epoch: history.epochs.last(), history, ..Self::default() };
+        replica.high_watermark = committed.end.max(log.start);
+        replica.move_log_start(log.start);
+        replica.committed_start = committed.start.min(log.start);
         replica
     }
 
@@ -57,9 +82,29 @@ impl Replica {
         self.log_end
     }
 
+    /// All that the log has, synced or not.
+    pub fn log(&self) -> Held {
+        Held { start: self.log_start, end: self.log_end }
+    }
+
+    pub fn committed(&self) -> Held {
+        Held { start: self.committed_start, end: self.high_watermark }
+    }
+
+    pub fn position(&self) -> Position {
+        Position { last_epoch: self.last_epoch, log: self.log() }
+    }
+
+    /// Whether `header` may come next. A log that starts inside a batch takes that batch first.
+    #[inline]
+    pub fn is_next(&self, header: &Header) -> bool {
+        let straddles = || self.log_start == self.log_end && (header.base_offset..header.end()).contains(&self.log_end);
+        (header.base_offset == self.log_end || straddles()) && Some(header.leader_epoch) >= self.last_epoch
+    }
+
     #[inline]
     pub fn appended(&mut self, header: &Header, now_ms: i64) {
-        assert_eq!(header.base_offset, self.log_end);
+        assert!(self.is_next(header), "a batch at {} cannot follow {}", header.base_offset, self.log_end);
         self.log_end = header.end();
         if self.last_epoch.replace(header.leader_epoch) != Some(header.leader_epoch) {
             self.history.epochs.record(header.leader_epoch, header.base_offset);
@@ -67,15 +112,38 @@ impl Replica {
         self.history.producers.record(header, now_ms);
     }
 
+    /// Raises the committed marks as far as `to` and the log allow. False if neither has moved.
     #[inline]
-    pub fn synced(&mut self, end: Offset) {
-        assert!(self.high_watermark < end && end <= self.log_end);
-        self.high_watermark = end;
+    pub fn commit(&mut self, to: Held) -> bool {
+        let before = self.committed();
+        self.committed_start = before.start.max(to.start.min(self.log_start));
+        self.high_watermark = before.end.max(to.end.min(self.log_end));
+        self.committed() != before
     }
 
     pub fn move_log_start(&mut self, start: Offset) {
         assert!(start <= self.high_watermark, "log start {start} would pass the high watermark");
         self.log_start = self.log_start.max(start);
         self.history.epochs.forget_before(self.log_start);
+    }
+
+    pub fn truncate(&mut self, end: Offset) {
+        assert!(self.log_start <= end && end <= self.log_end);
+        (self.log_end, self.high_watermark) = (end, self.high_watermark.min(end));
+        self.history.truncate(end);
+        self.last_epoch = self.history.epochs.last();
+    }
+
+    /// The history of an empty log that starts at `start`.
+    pub fn history_before(&self, start: Offset) -> History {
+        let mut history = self.history.clone();
+        history.truncate(start);
+        history
+    }
+
+    /// Empties the log, which then starts at `start`.
+    pub fn restart(&mut self, start: Offset, history: History) {
+        let committed = Held { start: self.committed_start, end: start };
+        *self = Self::recovered(Held { start, end: start }, committed, history);
     }
 }

@@ -1,6 +1,7 @@
-//! Accepts connections, holds them to their limits, and gives each to the shard that has fewest.
+//! Accepts connections, holds them to their limits, and gives each to the shard that has fewest. Other brokers'
+//! links count against no limit, so that clients cannot crowd out replication.
 
-use super::{ServeError, front::Front};
+use super::{ServeError, connection::Standing, front::Front};
 use crate::{
     config::Settings,
     mailbox::{Address, Mailbox},
@@ -8,7 +9,7 @@ use crate::{
     shard::Memory,
 };
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     io,
     net::{IpAddr, SocketAddr},
@@ -19,6 +20,8 @@ use std::{
 
 /// What an open connection costs when it is idle.
 const CONNECTION_BYTES: usize = 6 << 10;
+/// How many connections past the limits may be open at once, until each has shown whether it is a broker's.
+const PROBATION_MAX: usize = 8;
 const ERROR_PAUSE: Duration = Duration::from_millis(50);
 /// The kernel takes a killed process's rings apart after the process is gone, and until then they hold its listeners.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
@@ -64,6 +67,8 @@ pub(super) fn start(mailbox: &Rc<Mailbox>, settings: &Arc<Settings>, listeners: 
         total_max: settings.connections_max.min(affordable),
         by_shard: vec![0; settings.shards].into(),
         by_address: RefCell::default(),
+        on_probation: Cell::new(0),
+        accepted: Cell::new(0),
         warnings: OncePerSecond::default(),
     });
     mailbox.provide(census.clone());
@@ -76,12 +81,13 @@ async fn accept(mailbox: Rc<Mailbox>, census: Rc<Census>, number: usize, listene
         match listener.accept().await {
             Ok(accepted) => {
                 let Ok(peer) = accepted.peer() else { continue };
-                match census.admit(peer.ip()) {
-                    Ok(shard) => mailbox.send(shard, move |front: Rc<Front>| front.serve(accepted, peer, number)),
-                    Err(limit) if census.warnings.allows() => {
-                        tracing::warn!("Refused a connection from {peer}: {limit}")
+                let admitted = census.admit(peer.ip()).map(|shard| (shard, Standing::Client)).inspect_err(|limit| {
+                    if census.warnings.allows() {
+                        tracing::warn!("Refused a connection from {peer}: {limit}");
                     }
-                    Err(_) => {}
+                });
+                if let Some((shard, standing)) = admitted.ok().or_else(|| census.put_on_probation(number)) {
+                    mailbox.send(shard, move |front: Rc<Front>| front.serve(accepted, peer, number, standing));
                 }
             }
             Err(error) => {
@@ -100,6 +106,9 @@ pub(super) struct Census {
     total_max: usize,
     by_shard: RefCell<Vec<usize>>,
     by_address: RefCell<BTreeMap<IpAddr, usize>>,
+    on_probation: Cell<usize>,
+    /// Turns the shards, so that connections that do not stay counted are spread too.
+    accepted: Cell<usize>,
     warnings: OncePerSecond,
 }
 
@@ -118,12 +127,34 @@ impl Census {
             ));
         }
         *by_address.entry(address).or_default() += 1;
-        let (shard, count) = by_shard.iter_mut().enumerate().min_by_key(|(_, count)| **count).expect("a shard");
-        *count += 1;
+        let shard = self.in_turn().min_by_key(|shard| by_shard[*shard]).expect("a shard");
+        by_shard[shard] += 1;
         Ok(Address::shard(shard))
     }
 
-    pub fn closed(&self, shard: Address, address: IpAddr) {
+    fn put_on_probation(&self, listener: usize) -> Option<(Address, Standing)> {
+        let is_for_brokers =
+            !self.settings.quorum.is_empty() && self.settings.listeners[listener].name == self.settings.peer_listener;
+        (is_for_brokers && self.on_probation.get() < PROBATION_MAX).then(|| {
+            self.on_probation.update(|count| count + 1);
+            (Address::shard(self.in_turn().next().expect("a shard")), Standing::OnProbation)
+        })
+    }
+
+    fn in_turn(&self) -> impl Iterator<Item = usize> {
+        self.accepted.update(|count| (count + 1) % self.settings.shards);
+        (self.accepted.get()..self.settings.shards).chain(0..self.accepted.get())
+    }
+
+    pub fn release(&self, standing: Standing, shard: Address, address: IpAddr) {
+        match standing {
+            Standing::Client => self.release_client(shard, address),
+            Standing::OnProbation => self.on_probation.update(|count| count - 1),
+            Standing::Broker => {}
+        }
+    }
+
+    fn release_client(&self, shard: Address, address: IpAddr) {
         self.by_shard.borrow_mut()[shard.number()] -= 1;
         let mut by_address = self.by_address.borrow_mut();
         let count = by_address.get_mut(&address).expect("it was admitted");

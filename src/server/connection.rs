@@ -5,8 +5,10 @@ use super::front::Front;
 use crate::{
     api::{self, Context, fetch::Fetcher, produce},
     net::{Input, InputError, Link},
+    peer::replication::Hello,
     protocol::{ProtocolError, RequestHeader},
-    runtime::{self, net::Gather, sync::Signal},
+    runtime::{self, Instant, net::Gather, sync::Signal},
+    shard::LinkError,
 };
 use bytes::Bytes;
 use futures_util::future::{Either, select};
@@ -39,6 +41,8 @@ pub(super) enum Closed {
     Protocol(#[from] ProtocolError),
     #[error(transparent)]
     Unacknowledged(#[from] produce::Unacknowledged),
+    #[error(transparent)]
+    Replication(#[from] LinkError),
     #[error("{0}")]
     Evicted(&'static str),
 }
@@ -46,14 +50,30 @@ pub(super) enum Closed {
 impl Closed {
     /// Clients vanish all the time.
     pub fn is_worth_telling(&self) -> bool {
-        !matches!(self, Self::Io(_) | Self::Input(InputError::Io(_)))
+        !matches!(
+            self,
+            Self::Io(_)
+                | Self::Input(InputError::Io(_))
+                | Self::Replication(LinkError::Io(_) | LinkError::Input(InputError::Io(_)))
+        )
     }
+}
+
+/// What a connection counts as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Client,
+    /// Let in past the limits, in case it is a broker.
+    OnProbation,
+    Broker,
 }
 
 pub(super) struct Connection {
     pub link: Link,
     peer: SocketAddr,
     listener: Rc<str>,
+    pub standing: Cell<Standing>,
+    pub opened_at: Instant,
     /// Produce requests that are not answered yet, and the sum of their sizes.
     pipeline: RefCell<VecDeque<produce::Pending>>,
     pipeline_size: Cell<usize>,
@@ -68,13 +88,15 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(link: Link, peer: SocketAddr, listener: Rc<str>) -> Self {
+    pub fn new(link: Link, peer: SocketAddr, listener: Rc<str>, standing: Standing) -> Self {
         let (pipeline, pipeline_size, spare_outlines, committed, answered) = Default::default();
         let (is_answering, eviction, interrupted) = Default::default();
         Self {
             link,
             peer,
             listener,
+            standing: standing.into(),
+            opened_at: runtime::now(),
             pipeline,
             pipeline_size,
             spare_outlines,
@@ -99,6 +121,15 @@ impl Connection {
     /// Whether the client is waiting for us.
     pub fn is_working(&self) -> bool {
         self.link.sending.get().is_none() && (self.is_answering.get() || self.pipeline_size.get() > 0)
+    }
+
+    /// Answers the writes that have waited past their timeouts.
+    pub fn expire_writes(&self, now: Instant) {
+        let mut pipeline = self.pipeline.borrow_mut();
+        pipeline.iter_mut().for_each(|pending| pending.expire(now));
+        if pipeline.front().is_some_and(produce::Pending::is_ready) {
+            self.committed.raise();
+        }
     }
 
     pub async fn serve(&self, front: &Front) -> Result<(), Closed> {
@@ -133,7 +164,7 @@ impl Connection {
     async fn read(&self, front: &Front) -> Result<(), Closed> {
         let (shard, memory) = (&front.shard, &front.shard.memory);
         let mut input = Input::new(&memory.input, &memory.overdraft);
-        let mut fetcher = None;
+        let (mut fetcher, mut first_batches, mut is_first) = (None, produce::FirstBatches::default(), true);
         let any_max = shard.settings().request_bytes_max.min(memory.request_bytes_max());
         let limit = |start: &[u8]| {
             start
@@ -143,11 +174,24 @@ impl Connection {
         loop {
             self.shrink_pipeline(&mut input, PIPELINE_SIZE_MAX).await;
             let Some(frame) = input.frame(&self.link, limit).await? else { return Ok(()) };
+            if std::mem::take(&mut is_first) {
+                if let Some(hello) = Hello::parse(&frame).filter(|_| *self.listener == shard.settings().peer_listener) {
+                    drop((frame, input));
+                    let hello = hello.map_err(LinkError::from)?;
+                    front.release(self.standing.replace(Standing::Broker), self.peer);
+                    return Ok(Box::pin(shard.follow_link(&self.link, hello)).await?);
+                }
+                if self.standing.get() == Standing::OnProbation {
+                    return Ok(());
+                }
+            }
             let (header, body) = RequestHeader::parse(&frame)?;
             if header.api_key == ApiKey::Produce {
                 memory.appends.has_room().await;
                 let outline = self.spare_outlines.borrow_mut().pop().unwrap_or_default();
-                let pending = produce::begin(shard, &header, (&frame, body), outline, &self.committed).await?;
+                let pending =
+                    produce::begin(shard, &header, (&frame, body), (outline, &mut first_batches), &self.committed)
+                        .await?;
                 self.pipeline_size.update(|size| size + pending.size() + 1);
                 if pending.is_ready() {
                     self.committed.raise();
@@ -231,7 +275,11 @@ impl Connection {
                 self.pipeline.borrow_mut().pop_front_if(|first| failure.is_none() && first.is_ready())
             {
                 size += pending.size() + 1;
-                match pending.finish(replies.get_or_insert_with(|| front.output.buffer()).own()) {
+                match pending.finish(
+                    &front.shard,
+                    &self.listener,
+                    replies.get_or_insert_with(|| front.output.buffer()).own(),
+                ) {
                     Ok(outline) => {
                         let mut spares = self.spare_outlines.borrow_mut();
                         let has_room = spares.len() < SPARE_OUTLINES_MAX;

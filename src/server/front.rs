@@ -1,6 +1,9 @@
 //! A shard's connections. Closes those that are idle, and the slow ones when others need their memory.
 
-use super::{accept::Census, connection::Connection};
+use super::{
+    accept::Census,
+    connection::{Connection, Standing},
+};
 use crate::{
     mailbox::Address,
     net::{Held, Link, Output},
@@ -21,6 +24,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const HOLD_TIME_MAX: Duration = Duration::from_secs(2);
 /// How long a client may read nothing at all while others wait to be answered.
 const STALL_TIME_MAX: Duration = Duration::from_millis(200);
+/// How long a connection that is past the limits has to show that it is a broker's.
+const PROBATION_TIME_MAX: Duration = Duration::from_millis(500);
 /// How long a stop waits for replies to go out.
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(2);
 /// How long it then waits for the disk, which takes nothing more if it is full and the log needs a new extent.
@@ -53,9 +58,9 @@ impl Front {
         runtime::spawn(front.sweep()).detach();
     }
 
-    pub fn serve(self: Rc<Self>, accepted: Accepted, peer: SocketAddr, listener: usize) {
-        let connection =
-            Rc::new(Connection::new(Link::new(accepted.into_socket()), peer, self.listeners[listener].clone()));
+    pub fn serve(self: Rc<Self>, accepted: Accepted, peer: SocketAddr, listener: usize, standing: Standing) {
+        let link = Link::new(accepted.into_socket());
+        let connection = Rc::new(Connection::new(link, peer, self.listeners[listener].clone(), standing));
         let slot = self.connections.borrow_mut().insert(connection.clone());
         self.changed.notify_all();
         let serve = async move {
@@ -67,22 +72,31 @@ impl Front {
             }
             self.connections.borrow_mut().remove(slot);
             self.changed.notify_all();
-            let shard = self.shard.address();
-            self.shard.mailbox().send(Address::CONTROL, move |census: Rc<Census>| census.closed(shard, peer.ip()));
+            self.release(connection.standing.get(), peer);
         };
         runtime::spawn(serve).detach();
     }
 
-    /// Answers the writes that are under way, closes every connection, and syncs.
-    pub async fn stop(self: Rc<Self>) {
+    /// A connection has ceased to count as this.
+    pub fn release(&self, standing: Standing, peer: SocketAddr) {
+        let shard = self.shard.address();
+        self.shard
+            .mailbox()
+            .send(Address::CONTROL, move |census: Rc<Census>| census.release(standing, shard, peer.ip()));
+    }
+
+    /// Answers the writes that are under way, closes every connection, and syncs. False if that failed.
+    pub async fn stop(self: Rc<Self>) -> bool {
         self.is_stopping.set(true);
         self.connections.borrow().iter().for_each(|(_, connection)| connection.drain());
         runtime::timeout(DRAIN_TIME_MAX, self.changed.until(|| self.connections.borrow().is_empty())).await;
-        if runtime::timeout(SETTLE_TIME_MAX, self.shard.settle()).await.is_none() {
+        let is_settled = runtime::timeout(SETTLE_TIME_MAX, self.shard.settle()).await.is_some();
+        if !is_settled {
             tracing::warn!(
                 "The disk is full or stalled; stopping without the last writes, which were not acknowledged"
             );
         }
+        is_settled
     }
 
     async fn sweep(self: Rc<Self>) {
@@ -93,7 +107,11 @@ impl Front {
             let (now, idle_max, memory) = (runtime::now(), self.shard.settings().connection_idle, &self.shard.memory);
             for (_, connection) in self.connections.borrow().iter() {
                 let quiet = now - connection.link.active_at.get();
-                if quiet > idle_max && !connection.is_working() {
+                connection.expire_writes(now);
+                if connection.standing.get() == Standing::OnProbation && now - connection.opened_at > PROBATION_TIME_MAX
+                {
+                    connection.close("too many are open");
+                } else if quiet > idle_max && !connection.is_working() && is_client(connection) {
                     connection.close("it was idle for connections.max.idle.ms");
                 } else if quiet > SWEEP_INTERVAL && connection.link.can_shrink.get() {
                     connection.link.socket.interrupt_receive();
@@ -103,8 +121,9 @@ impl Front {
                 link.receiving.get().or(link.sending.get()).filter(|held| now - held.since > HOLD_TIME_MAX)
             };
             // While only the queued are late, the queue is moving. Behind a slow one, they may all be slow too.
-            let is_slow =
-                |(_, connection): (_, &Rc<Connection>)| holds(&connection.link).is_some_and(|held| !held.is_queued);
+            let is_slow = |(_, connection): (_, &Rc<Connection>)| {
+                is_client(connection) && holds(&connection.link).is_some_and(|held| !held.is_queued)
+            };
             if memory.overdraft.has_waiters() && self.connections.borrow().iter().any(is_slow) {
                 self.evict(
                     memory.input.total() / 2,
@@ -133,8 +152,11 @@ impl Front {
     /// Closes the slow connections that hold most, until `bytes` are freed.
     fn evict(&self, mut bytes: usize, holds: impl Fn(&Link) -> Option<Held>, reason: &'static str) {
         let connections = self.connections.borrow();
-        let mut slow: Vec<_> =
-            connections.iter().filter_map(|(_, connection)| Some((holds(&connection.link)?, connection))).collect();
+        let mut slow: Vec<_> = connections
+            .iter()
+            .filter(|(_, connection)| is_client(connection))
+            .filter_map(|(_, connection)| Some((holds(&connection.link)?, connection)))
+            .collect();
         slow.sort_by_key(|(held, _)| Reverse(held.bytes));
         for (held, connection) in slow {
             connection.close(reason);
@@ -144,4 +166,9 @@ impl Front {
             }
         }
     }
+}
+
+/// A broker's link has its own memory and its own timeouts.
+fn is_client(connection: &Connection) -> bool {
+    connection.standing.get() != Standing::Broker
 }

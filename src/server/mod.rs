@@ -17,7 +17,7 @@ use crate::{
     },
     shard::{Publisher, Shard, StorePlan},
     store::{Directory, DirectoryError, StoreError},
-    types::{ClusterId, PartitionKey},
+    types::PartitionKey,
 };
 use front::Front;
 use futures_util::{
@@ -82,9 +82,9 @@ async fn run_and_announce(
     let mailbox = start_threads(settings.shards)?;
     let failure = Failure::watch(&mailbox);
     let store_count = directory.stores().max(settings.shards);
-    let stored = open_shards(&mailbox, &settings, cluster_id, &directory, store_count).await?;
+    let stored = open_shards(&mailbox, &settings, &directory, store_count).await?;
 
-    let publisher = Rc::new(Publisher::new(mailbox.clone(), settings.clone(), cluster_id, stored));
+    let publisher = Rc::new(Publisher::new(mailbox.clone(), settings.clone(), stored));
     let publish = {
         let publisher = publisher.clone();
         move |image, delta| {
@@ -144,7 +144,6 @@ fn start_threads(shards: usize) -> io::Result<Rc<Mailbox>> {
 async fn open_shards(
     mailbox: &Mailbox,
     settings: &Arc<Settings>,
-    cluster_id: ClusterId,
     directory: &Directory,
     store_count: usize,
 ) -> Result<Vec<Vec<PartitionKey>>, StoreError> {
@@ -153,7 +152,7 @@ async fn open_shards(
         let stores = numbers.map(|number| (directory.store_path(number), number >= directory.stores())).collect();
         let (settings, plan) = (settings.clone(), StorePlan { stores, store_count });
         mailbox.call(address, async move |mailbox: Rc<Mailbox>| {
-            let (shard, stored) = Shard::open(mailbox.clone(), settings, cluster_id, plan).await?;
+            let (shard, stored) = Shard::open(mailbox.clone(), settings, plan).await?;
             mailbox.provide(shard.clone());
             let run = async move {
                 let error = shard.run().await;

@@ -2,7 +2,7 @@
 
 use super::{PartitionError, Shard};
 use crate::{
-    batch::Batch,
+    batch::{Batch, Header},
     mailbox::Address,
     runtime::sync::{Grant, Sender, Signal},
     types::{Offset, PartitionKey},
@@ -24,6 +24,13 @@ pub struct Appended {
 
 pub type Outcome = Result<Appended, PartitionError>;
 
+/// Whom a producer asks to wait for. Only a buffered topic settles for the leader.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    All,
+}
+
 /// Who is told of an append's outcome.
 pub(super) enum Ack {
     Front(Ticket),
@@ -33,6 +40,7 @@ pub(super) enum Ack {
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
     pub front: Address,
+    pub acks: Acks,
     request: u32,
     batch: u32,
 }
@@ -55,16 +63,17 @@ struct Request {
 pub struct Appends {
     shard: Rc<Shard>,
     request: usize,
+    acks: Acks,
 }
 
 impl Appends {
     /// `done` is raised whenever all batches submitted so far have their outcome.
-    pub fn new(shard: &Rc<Shard>, done: Rc<Signal>) -> Self {
+    pub fn new(shard: &Rc<Shard>, acks: Acks, done: Rc<Signal>) -> Self {
         let credit = shard.memory.appends.force(0);
         let table = &mut *shard.appends.borrow_mut();
         let outcomes = table.spare_lists.pop().unwrap_or_default();
         let request = table.requests.insert(Request { outcomes, unanswered: 0, done: Some(done), credit });
-        Self { shard: shard.clone(), request }
+        Self { shard: shard.clone(), request, acks }
     }
 
     /// Charges the batch to the shard's budget for appends, which the caller has waited to have room.
@@ -75,8 +84,8 @@ impl Appends {
             let request = &mut self.shard.appends.borrow_mut().requests[self.request];
             request.unanswered += 1;
             request.credit.resize(request.credit.amount() + batch.len() + BATCH_OVERHEAD_BYTES);
-            request.outcomes.push(Err(PartitionError::NotLeader));
-            Ticket { front, request: self.request as u32, batch: request.outcomes.len() as u32 - 1 }
+            request.outcomes.push(Err(PartitionError::TimedOut));
+            Ticket { front, acks: self.acks, request: self.request as u32, batch: request.outcomes.len() as u32 - 1 }
         };
         if owner == front {
             self.shard.append_here(key, &batch, Ack::Front(ticket), now_ms);
@@ -85,12 +94,21 @@ impl Appends {
         }
     }
 
+    /// Tells the owner of a batch that was refused on its way, before the next of its producer is submitted.
+    pub fn await_retry(&self, owner: Address, key: PartitionKey, refused: Header) {
+        if owner == self.shard.address() {
+            self.shard.await_retry(key, &refused);
+        } else {
+            self.shard.mailbox.send(owner, move |shard: Rc<Shard>| shard.await_retry(key, &refused));
+        }
+    }
+
     /// Whether every batch submitted so far has its outcome.
     pub fn is_done(&self) -> bool {
         self.shard.appends.borrow().requests[self.request].unanswered == 0
     }
 
-    /// In the order submitted. They mean nothing until `is_done`.
+    /// In the order submitted. One that has not come yet is `TimedOut`.
     pub fn outcomes(&self) -> Ref<'_, [Outcome]> {
         Ref::map(self.shard.appends.borrow(), |table| &table.requests[self.request].outcomes[..])
     }

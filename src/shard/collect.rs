@@ -25,6 +25,8 @@ pub struct Cursor {
     pub epoch: Option<LeaderEpoch>,
     /// The lowest is served first.
     pub rank: u64,
+    /// Whether the consumer can read from a follower (KIP-392).
+    pub from_follower: bool,
 }
 
 pub struct Report {
@@ -94,11 +96,9 @@ impl Shard {
                 |at: &usize| partition.watchers[*at].is_ready && partition.watchers[*at].cursor.rank == rank;
             let Some(at) = partition.watcher(id).ok().filter(is_current) else { continue };
             let cursor = partition.watchers[at].cursor;
-            let in_range =
-                |marks: &Marks| marks.log_start <= cursor.offset && cursor.offset <= partition.replica.log_end();
-            let marks = partition
-                .marks(cursor.epoch)
-                .and_then(|marks| Some(marks).filter(in_range).ok_or(PartitionError::OutOfRange));
+            let in_range = (partition.replica.log_start()..=partition.replica.log_end()).contains(&cursor.offset);
+            let marks = partition.marks_for(cursor.epoch, cursor.from_follower);
+            let marks = marks.and_then(|marks| if in_range { Ok(marks) } else { Err(partition.out_of_range()) });
             let (start, mut bytes, mut available_bytes) = (out.pieces.len(), 0, 0);
             partition.watchers[at].is_ready = false;
             match (marks, partition.stored) {
@@ -141,7 +141,9 @@ impl Shard {
     }
 
     async fn collect_cold(&self, id: ReaderId, cold: Vec<ColdRead>, out: &mut Collected) {
-        let reads = cold.iter().map(|read| self.read_within(read.cursor.key, read.cursor.offset, read.limit));
+        let reads = cold
+            .iter()
+            .map(|read| self.read_within(read.cursor.key, read.cursor.offset, read.limit, read.cursor.from_follower));
         for (read, batches) in cold.iter().zip(join_all(reads).await) {
             let report = &mut out.reports[read.report];
             match batches {

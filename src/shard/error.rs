@@ -16,6 +16,14 @@ pub enum PartitionError {
     OutOfRange,
     #[error(transparent)]
     Sequence(#[from] SequenceError),
+    #[error("too few replicas are in sync, so nothing was written")]
+    NotEnoughReplicas,
+    #[error("too few replicas are in sync to commit what was written")]
+    NotEnoughReplicasAfterAppend,
+    #[error("the write was not committed in time, though it may yet be")]
+    TimedOut,
+    #[error("the leader is new, and does not know yet how much is committed")]
+    OffsetNotAvailable,
     #[error("the disk is full")]
     DiskFull,
     #[error("the disk could not be read")]

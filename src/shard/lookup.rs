@@ -29,7 +29,8 @@ impl Shard {
         self.with_partition(key, |partition| Ok(partition.replica.history.epochs.epoch_at(offset)))
     }
 
-    /// The greatest epoch not above `epoch`, and its end. `None` for an epoch that is yet to come.
+    /// The greatest epoch not above `epoch` (or `epoch` itself, if all are above it), and its end.
+    /// `None` for an epoch that is yet to come.
     pub fn epoch_end(
         &self,
         key: PartitionKey,
@@ -38,13 +39,15 @@ impl Shard {
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
         self.with_partition(key, |partition| {
             let (current, replica) = (partition.marks(current_epoch)?.leader_epoch, &partition.replica);
-            Ok(replica.history.epochs.end_of(epoch, current, replica.log_end()))
+            let (known, end) = replica.history.epochs.end_of(epoch, replica.log_end());
+            let known = known.filter(|_| epoch < current).unwrap_or(epoch);
+            Ok((epoch <= current).then_some((known, end.max(replica.log_start()))))
         })
     }
 
     /// Whole committed batches from the one that holds `from`: at least one, unless `from` is the end.
     pub async fn read(&self, key: PartitionKey, from: Offset, bytes_max: usize) -> Result<Vec<Bytes>, PartitionError> {
-        self.read_within(key, from, Limit { bytes: bytes_max, at_least_one: true }).await
+        self.read_within(key, from, Limit { bytes: bytes_max, at_least_one: true }, false).await
     }
 
     pub(super) async fn read_within(
@@ -52,21 +55,20 @@ impl Shard {
         key: PartitionKey,
         from: Offset,
         limit: Limit,
+        from_follower: bool,
     ) -> Result<Vec<Bytes>, PartitionError> {
-        let (marks, stored) = self.locate(key)?;
-        if from < marks.log_start || from > marks.high_watermark {
-            return Err(PartitionError::OutOfRange);
-        }
-        let Some((store, replica)) = stored.filter(|_| from < marks.high_watermark) else { return Ok(Vec::new()) };
-        let batches =
-            store.read(replica, from..marks.high_watermark, limit).await.map_err(|error| self.report(key, error))?;
+        let locate = || {
+            self.with_partition(key, |partition| {
+                let end = partition.marks_for(None, from_follower)?.high_watermark;
+                let in_range = (partition.replica.log_start()..=end).contains(&from);
+                if in_range { Ok((from..end, self.store_of(partition))) } else { Err(partition.out_of_range()) }
+            })
+        };
+        let (offsets, stored) = locate()?;
+        let Some((store, replica)) = stored.filter(|_| !offsets.is_empty()) else { return Ok(Vec::new()) };
+        let batches = store.read(replica, offsets, limit).await.map_err(|error| self.report(key, error))?;
         // The store gives nothing if the offset is deleted while it reads.
-        self.marks(key, None)?;
-        if batches.is_empty() && from < store.log_start(replica) {
-            Err(PartitionError::OutOfRange)
-        } else {
-            Ok(batches)
-        }
+        if batches.is_empty() { locate().map(|_| batches) } else { Ok(batches) }
     }
 
     /// Searches the committed records.
@@ -74,8 +76,11 @@ impl Shard {
         loop {
             let (marks, Some((store, replica))) = self.locate(key)? else { return Ok(None) };
             let found = self.search(key, marks, store, replica, seek).await;
-            // A search stops short if the log start overtakes it.
-            if self.marks(key, None)?.log_start == marks.log_start || matches!(found, Ok(Some(_))) {
+            // A search stops short if the log start or a truncation overtakes it.
+            let (now, _) = self.locate(key)?;
+            if now.leader_epoch == marks.leader_epoch
+                && (now.log_start == marks.log_start || matches!(found, Ok(Some(_))))
+            {
                 return found;
             }
         }
@@ -117,7 +122,7 @@ impl Shard {
         from: Offset,
         seek: Seek,
     ) -> Result<(Option<FoundTime>, Offset), PartitionError> {
-        let bytes = self.read(key, from, 0).await?.swap_remove(0);
+        let bytes = self.read(key, from, 0).await?.into_iter().next().ok_or(PartitionError::NotLeader)?;
         let header = batch::Header::parse(&bytes).ok_or(PartitionError::Damaged)?;
         let found = batch::find_time(&bytes, seek, from).await.map_err(|_| PartitionError::Damaged)?;
         let leader_epoch = Some(header.leader_epoch);
@@ -127,10 +132,15 @@ impl Shard {
         ))
     }
 
+    /// Here the log start is where the records begin, committed or not.
     fn locate(&self, key: PartitionKey) -> Result<(Marks, Option<Stored<'_>>), PartitionError> {
         self.with_partition(key, |partition| {
-            Ok((partition.marks(None)?, partition.stored.map(|(store, replica)| (&self.stores[store].store, replica))))
+            Ok((Marks { log_start: partition.replica.log_start(), ..partition.marks(None)? }, self.store_of(partition)))
         })
+    }
+
+    fn store_of(&self, partition: &Partition) -> Option<Stored<'_>> {
+        partition.stored.map(|(store, replica)| (&self.stores[store].store, replica))
     }
 
     fn with_partition<T>(
@@ -138,11 +148,11 @@ impl Shard {
         key: PartitionKey,
         ask: impl FnOnce(&Partition) -> Result<T, PartitionError>,
     ) -> Result<T, PartitionError> {
-        ask(self.partitions.borrow().get(&key).ok_or(PartitionError::Unknown)?)
+        ask(self.partitions.borrow().get(&key).ok_or(PartitionError::NotLeader)?)
     }
 
     /// Logs a failed read, at most once a second, since consumers retry at once.
-    fn report(&self, key: PartitionKey, error: ReadError) -> PartitionError {
+    pub(super) fn report(&self, key: PartitionKey, error: ReadError) -> PartitionError {
         if self.read_errors.allows() {
             let view = self.view.borrow();
             let topic = view.image.topic(&key.topic).map_or("a deleted topic", |topic| &topic.name);

@@ -16,6 +16,12 @@ pub struct Memory {
     /// Replies that are not sent yet.
     pub output: Budget,
     pub fetch_sessions: Budget,
+    /// Replication has its own, or two brokers that are full of their clients' writes would wait for each other.
+    pub replication_input: Budget,
+    pub replication_overdraft: Budget,
+    /// What followers have taken and not synced yet.
+    pub replication_unsynced: Budget,
+    pub replication_output: Budget,
 }
 
 impl Memory {
@@ -30,12 +36,21 @@ impl Memory {
             requests: part(2),
             output: part(4),
             fetch_sessions: part(2),
+            replication_input: part(1),
+            replication_overdraft: Budget::new(1),
+            replication_unsynced: part(1),
+            replication_output: part(1),
         }
     }
 
     /// The partitions and their indexes come out of this too.
     pub fn cache_bytes(&self) -> usize {
-        self.total / 64 * 24
+        self.total / 64 * 21
+    }
+
+    /// A link holds about one frame at each end.
+    pub fn replication_frame_bytes(&self) -> usize {
+        (self.total / 1024).clamp(16 << 10, 1 << 20)
     }
 
     pub fn cold_bytes(&self) -> usize {

@@ -11,30 +11,38 @@ mod commit;
 mod error;
 mod feed;
 mod lookup;
+mod marks;
 mod memory;
 mod outbox;
 mod partition;
 mod placement;
 mod readers;
 mod recovery;
+mod replication;
 mod retention;
+mod roles;
+mod view;
+mod write;
 
 pub use crate::{batch::Seek, replica::Marks};
-pub use appends::{Appended, Appends, Outcome};
+pub use appends::{Acks, Appended, Appends, Outcome};
 pub use collect::{Collected, Cursor, Report};
 pub use error::PartitionError;
 pub use feed::Feed;
 pub use lookup::FoundTime;
 pub use memory::Memory;
-pub use placement::{Publisher, Route, View};
+pub use placement::Publisher;
 pub use recovery::StorePlan;
+pub use replication::{LinkError, Proposer};
+pub use view::{Route, View};
 
 use crate::{
     config::Settings,
     mailbox::{Address, Mailbox},
+    metadata::Image,
     runtime::{self, sync::Notify},
     store::{Store, StoreError},
-    types::{LeaderEpoch, PartitionKey},
+    types::{LeaderEpoch, Offset, PartitionKey},
 };
 use futures_util::future::{join_all, select_all};
 use partition::Partition;
@@ -46,8 +54,25 @@ use std::{
     sync::Arc,
 };
 
-/// What a partition costs here and in the metadata.
-const PARTITION_BYTES: usize = 512;
+/// What the simulator is told, through [`runtime::witness`].
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Led {
+        key: PartitionKey,
+        epoch: LeaderEpoch,
+    },
+    /// A leader's marks have risen. Nothing is acknowledged yet.
+    Committed {
+        key: PartitionKey,
+        epoch: LeaderEpoch,
+        high_watermark: Offset,
+    },
+    /// A follower's log now ends there.
+    Truncated {
+        key: PartitionKey,
+        end: Offset,
+    },
+}
 
 pub struct Shard {
     mailbox: Rc<Mailbox>,
@@ -55,6 +80,10 @@ pub struct Shard {
     pub memory: Memory,
     view: RefCell<Arc<View>>,
     view_changed: Notify,
+    /// What the partitions have been told, which is a moment ahead of the view.
+    image: RefCell<Arc<Image>>,
+    marks_changed: Notify,
+    replication: replication::Replication,
     stores: Vec<OwnedStore>,
     partitions: RefCell<FxHashMap<PartitionKey, Partition>>,
     /// Producers remembered over all partitions.
@@ -69,7 +98,9 @@ pub struct Shard {
 struct OwnedStore {
     store: Rc<Store>,
     replicas: Cell<usize>,
-    unsynced: RefCell<VecDeque<commit::Unsynced>>,
+    unsynced: RefCell<VecDeque<commit::Expected>>,
+    /// The same for buffered batches.
+    unwritten: RefCell<VecDeque<commit::Expected>>,
 }
 
 impl Shard {
@@ -89,6 +120,11 @@ impl Shard {
         self.view.borrow().clone()
     }
 
+    /// The newest metadata, in which a partition that has just refused a request has its new leader.
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
     /// Resolves at the first change after this call.
     pub fn view_changed(&self) -> impl Future<Output = ()> {
         self.view_changed.notified()
@@ -98,7 +134,9 @@ impl Shard {
     pub async fn run(self: Rc<Self>) -> StoreError {
         let _outbox = runtime::spawn(self.clone().send_outbox());
         let _retention = runtime::spawn(self.clone().enforce_retention());
-        let _commits: Vec<_> = (0..self.stores.len()).map(|store| runtime::spawn(self.clone().commit(store))).collect();
+        let _commits: Vec<_> =
+            (0..self.stores.len()).map(|store| runtime::spawn(self.clone().follow_store(store))).collect();
+        let _replication = self.start_replication();
         let run = |owned: &OwnedStore| {
             let shard = self.clone();
             Box::pin(owned.store.clone().run(move |key| shard.partitions.borrow()[&key].encode_history()))
@@ -108,39 +146,7 @@ impl Shard {
 
     /// Waits until all that was appended is on the disk, for a clean stop.
     pub async fn settle(&self) {
+        self.note_committed().await;
         join_all(self.stores.iter().map(|owned| owned.store.settle())).await;
-    }
-
-    fn lead(&self, led: Vec<(PartitionKey, LeaderEpoch)>) {
-        let mut partitions = self.partitions.borrow_mut();
-        for (key, epoch) in led {
-            let partition = partitions.entry(key).or_default();
-            if partition.leader_epoch.replace(epoch) != Some(epoch) {
-                self.stir(key, partition, usize::MAX);
-            }
-        }
-    }
-
-    /// Drops partitions whose topic's deletion is committed.
-    fn delete(&self, keys: Vec<PartitionKey>) {
-        for key in keys {
-            let Some(partition) = self.partitions.borrow_mut().remove(&key) else { continue };
-            if let Some((store, replica)) = partition.stored {
-                let owned = &self.stores[store];
-                owned.store.delete_replica(replica);
-                owned.replicas.update(|count| count - 1);
-            }
-            self.producer_count.update(|count| count - partition.replica.history.producers.len());
-
-            self.dismiss_readers(&partition, PartitionError::Unknown);
-        }
-    }
-
-    fn adopt(&self, view: View) {
-        // An allocation for each shard, so that no two count references on one cache line.
-        *self.view.borrow_mut() = Arc::new(view);
-        self.view_changed.notify_all();
-        let partition_bytes = self.partitions.borrow().len() * PARTITION_BYTES;
-        self.stores.iter().for_each(|owned| owned.store.lend_memory(partition_bytes / self.stores.len()));
     }
 }

@@ -1,57 +1,21 @@
-//! Which shard owns which partition. The control thread decides, and publishes it to the shards with each image.
-//! - A partition with stored data belongs to the shard that has its store; any other goes to the least loaded.
-//! - Owners learn of a partition before any front can route to it.
+//! Which shard owns which replica. The control thread decides, and publishes it to the shards with each image.
+//! - A replica with stored data belongs to the shard that has its store; any other goes to the least loaded.
+//! - Owners learn of a change before any front can route by it.
 
-use super::Shard;
+use super::{
+    PartitionError, Route, Shard, View,
+    roles::{Assignment, Orders},
+    view::Seat,
+};
 use crate::{
-    config::{Settings, TopicConfig},
+    config::{Settings, ThrottleRates, TopicConfig},
+    controller::LogEnd,
     mailbox::{Address, Mailbox},
     metadata::{Delta, Image, Topic},
-    protocol::TopicRef,
-    types::{ClusterId, LeaderEpoch, PartitionKey, TopicId},
+    types::{Offset, PartitionKey},
 };
 use futures_util::future::join_all;
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
-
-/// The metadata, and where this broker keeps its part of it.
-#[derive(Clone)]
-pub struct View {
-    pub image: Arc<Image>,
-    routes: imbl::OrdMap<TopicId, Arc<Route>>,
-}
-
-pub struct Route {
-    pub id: TopicId,
-    pub is_internal: bool,
-    pub config: TopicConfig,
-    owners: Vec<Address>,
-}
-
-impl View {
-    pub(super) fn empty(cluster: ClusterId) -> Self {
-        Self { image: Arc::new(Image::new(cluster)), routes: imbl::OrdMap::new() }
-    }
-
-    #[inline]
-    pub fn route(&self, topic: TopicRef<'_>) -> Option<&Route> {
-        let id = match topic {
-            TopicRef::Name(name) => self.image.topic_named(name)?.id,
-            TopicRef::Id(id) => id,
-        };
-        self.routes.get(&id).map(Arc::as_ref)
-    }
-
-    pub fn owner(&self, key: PartitionKey) -> Option<Address> {
-        self.routes.get(&key.topic)?.owner(key.index)
-    }
-}
-
-impl Route {
-    #[inline]
-    pub fn owner(&self, index: i32) -> Option<Address> {
-        self.owners.get(usize::try_from(index).ok()?).copied()
-    }
-}
+use std::{cell::RefCell, collections::BTreeMap, mem, rc::Rc, sync::Arc};
 
 /// Lives on the control thread.
 pub struct Publisher {
@@ -64,39 +28,28 @@ struct Placement {
     view: View,
     /// Stored partitions that no image has named yet.
     unclaimed: BTreeMap<PartitionKey, Address>,
-    /// Partitions on each shard.
-    load: Vec<usize>,
-}
-
-#[derive(Clone, Default)]
-struct Orders {
-    lead: Vec<(PartitionKey, LeaderEpoch)>,
-    delete: Vec<PartitionKey>,
+    /// Each shard's replicas: the others, and the preferred leaders. Those cost most, so they are spread on their own.
+    load: Vec<[usize; 2]>,
+    orders: Vec<Orders>,
 }
 
 impl Publisher {
     /// `stored` lists what each shard found in its stores.
-    pub fn new(
-        mailbox: Rc<Mailbox>,
-        settings: Arc<Settings>,
-        cluster: ClusterId,
-        stored: Vec<Vec<PartitionKey>>,
-    ) -> Self {
-        let load = stored.iter().map(Vec::len).collect();
+    pub fn new(mailbox: Rc<Mailbox>, settings: Arc<Settings>, stored: Vec<Vec<PartitionKey>>) -> Self {
+        let load = stored.iter().map(|keys| [keys.len(), 0]).collect();
         let unclaimed =
             mailbox.shards().zip(stored).flat_map(|(shard, keys)| keys.into_iter().map(move |key| (key, shard)));
-        let placement = Placement { settings, view: View::empty(cluster), unclaimed: unclaimed.collect(), load };
+        let placement =
+            Placement { settings, view: View::empty(), unclaimed: unclaimed.collect(), load, orders: Vec::new() };
         Self { mailbox, placement: placement.into() }
     }
 
     /// Returns once every shard serves `image`. Calls must not overlap.
     pub async fn publish(&self, image: Arc<Image>, delta: Delta) {
-        let orders = self.placement.borrow_mut().place(image, delta);
-        let give = |(to, Orders { lead, delete })| {
-            self.mailbox.call(to, async |shard: Rc<Shard>| {
-                shard.lead(lead);
-                shard.delete(delete);
-            })
+        let orders = self.placement.borrow_mut().place(image.clone(), delta);
+        let give = |(to, orders)| {
+            let image = image.clone();
+            self.mailbox.call(to, async |shard: Rc<Shard>| shard.obey(image, orders).await)
         };
         join_all(self.mailbox.shards().zip(orders).map(give)).await;
         let show = |to| {
@@ -104,6 +57,21 @@ impl Publisher {
             self.mailbox.call(to, async |shard: Rc<Shard>| shard.adopt(view))
         };
         join_all(self.mailbox.shards().map(show)).await;
+    }
+
+    /// How far this broker's replicas of these partitions reach.
+    pub async fn log_ends(&self, keys: Vec<PartitionKey>) -> Vec<LogEnd> {
+        let keys = Arc::new(keys);
+        let ask = |to| {
+            let keys = keys.clone();
+            self.mailbox
+                .call(to, async move |shard: Rc<Shard>| keys.iter().map(|key| shard.log_end(*key)).collect::<Vec<_>>())
+        };
+        let mut ends = vec![LogEnd { last_epoch: None, end: Offset(0) }; keys.len()];
+        for found in join_all(self.mailbox.shards().map(ask)).await {
+            ends.iter_mut().zip(found).for_each(|(end, found)| *end = found.max(*end));
+        }
+        ends
     }
 
     /// Stored partitions that the metadata neither has nor has deleted. They are kept, and not served.
@@ -114,45 +82,86 @@ impl Publisher {
 
 impl Placement {
     fn place(&mut self, image: Arc<Image>, delta: Delta) -> Vec<Orders> {
-        let mut orders = vec![Orders::default(); self.load.len()];
-        let mut deleted: Vec<_> = self.unclaimed.extract_if(.., |key, _| image.was_deleted(&key.topic)).collect();
-        for route in delta.deleted_topics.iter().filter_map(|id| self.view.routes.remove(id)) {
-            deleted.extend(
-                (0..).zip(&route.owners).map(|(index, owner)| (PartitionKey { topic: route.id, index }, *owner)),
-            );
-        }
-        for (key, owner) in deleted {
-            self.load[owner.number()] -= 1;
-            orders[owner.number()].delete.push(key);
-        }
+        self.orders = vec![Orders::default(); self.load.len()];
         self.view.image = image.clone();
-        for topic in delta.changed_topics.iter().filter_map(|id| image.topic(id)) {
-            let route = self.reroute(topic);
-            for ((index, partition), owner) in (0..).zip(&topic.partitions).zip(&route.owners) {
-                orders[owner.number()].lead.push((PartitionKey { topic: topic.id, index }, partition.leader_epoch));
+        for (key, owner) in self.unclaimed.extract_if(.., |key, _| image.was_deleted(&key.topic)).collect::<Vec<_>>() {
+            self.unseat(key, Seat { owner, is_preferred: false }, PartitionError::Unknown);
+        }
+        for id in &delta.deleted_topics {
+            let Some(route) = self.view.routes.remove(id) else { continue };
+            for (index, seat) in (0..).zip(&route.seats).filter_map(|(index, seat)| Some((index, (*seat)?))) {
+                self.unseat(PartitionKey { topic: route.id, index }, seat, PartitionError::Unknown);
             }
         }
         if delta.configs_changed {
-            image.topics().for_each(|topic| drop(self.reroute(topic)));
+            let broker = image.broker_config(self.settings.node_id);
+            self.view.throttles.rates = ThrottleRates::resolve(&self.settings, image.cluster_config(), broker);
+            image.topics().for_each(|topic| self.reroute(topic));
+        } else {
+            delta.changed_topics.iter().filter_map(|id| image.topic(id)).for_each(|topic| self.reroute(topic));
         }
-        orders
+        for keys in delta.changed_partitions.chunk_by(|a, b| a.topic == b.topic) {
+            let Some((topic, route)) = image.topic(&keys[0].topic).zip(self.view.routes.get(&keys[0].topic)) else {
+                continue;
+            };
+            let mut route = route.clone();
+            keys.iter().for_each(|key| self.seat(&mut route, topic, key.index));
+            self.view.routes.insert(topic.id, route);
+        }
+        mem::take(&mut self.orders)
     }
 
-    fn reroute(&mut self, topic: &Topic) -> Arc<Route> {
-        let mut owners = self.view.routes.get(&topic.id).map_or_else(Vec::new, |route| route.owners.clone());
-        for index in owners.len()..topic.partitions.len() {
-            let stored = self.unclaimed.remove(&PartitionKey { topic: topic.id, index: index as i32 });
-            owners.push(stored.unwrap_or_else(|| {
-                let (number, load) = self.load.iter_mut().enumerate().min_by_key(|(_, load)| **load).expect("a shard");
-                *load += 1;
-                Address::shard(number)
-            }));
-        }
+    fn reroute(&mut self, topic: &Topic) {
+        let mut seats = self.view.routes.get(&topic.id).map_or_else(Vec::new, |route| route.seats.clone());
+        seats.resize(topic.partitions.len(), None);
         let (image, node) = (&self.view.image, self.settings.node_id);
         let config =
             TopicConfig::resolve(&self.settings, image.cluster_config(), image.broker_config(node), &topic.config);
-        let route = Arc::new(Route { id: topic.id, is_internal: topic.is_internal(), config, owners });
-        self.view.routes.insert(topic.id, route.clone());
-        route
+        let mut route = Arc::new(Route { id: topic.id, is_internal: topic.is_internal(), config, seats });
+        (0..topic.partitions.len() as i32).for_each(|index| self.seat(&mut route, topic, index));
+        self.view.routes.insert(topic.id, route);
+    }
+
+    /// Tells a partition's owner of its state, after finding it one if need be.
+    fn seat(&mut self, route: &mut Arc<Route>, topic: &Topic, index: i32) {
+        let (key, state) = (PartitionKey { topic: topic.id, index }, &topic.partitions[index as usize]);
+        let rank = state.replicas.iter().position(|id| *id == self.settings.node_id);
+        let seat = match (route.seats[index as usize], rank) {
+            (Some(seat), Some(_)) => seat,
+            (None, Some(rank)) => *Arc::make_mut(route).seats[index as usize].insert(self.choose_seat(key, rank == 0)),
+            (Some(seat), None) => {
+                Arc::make_mut(route).seats[index as usize] = None;
+                return self.unseat(key, seat, PartitionError::NotLeader);
+            }
+            (None, None) => {
+                if let Some(owner) = self.unclaimed.remove(&key) {
+                    self.unseat(key, Seat { owner, is_preferred: false }, PartitionError::NotLeader);
+                }
+                return;
+            }
+        };
+        let assignment = Assignment { key, state: state.clone(), is_buffered: route.is_buffered() };
+        self.orders[seat.owner.number()].assign.push(assignment);
+    }
+
+    fn choose_seat(&mut self, key: PartitionKey, is_preferred: bool) -> Seat {
+        let kind = usize::from(is_preferred);
+        let owner = match self.unclaimed.remove(&key) {
+            Some(owner) => {
+                self.load[owner.number()][0] -= 1;
+                owner
+            }
+            None => {
+                let shards = self.load.iter().enumerate();
+                Address::shard(shards.min_by_key(|(_, load)| (load[kind], load[1 - kind])).expect("a shard").0)
+            }
+        };
+        self.load[owner.number()][kind] += 1;
+        Seat { owner, is_preferred }
+    }
+
+    fn unseat(&mut self, key: PartitionKey, seat: Seat, reason: PartitionError) {
+        self.load[seat.owner.number()][usize::from(seat.is_preferred)] -= 1;
+        self.orders[seat.owner.number()].delete.push((key, reason));
     }
 }

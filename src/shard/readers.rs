@@ -44,6 +44,7 @@ impl Shard {
     /// Tells a partition's watchers that its marks have moved, by this many bytes.
     #[inline]
     pub(super) fn stir(&self, key: PartitionKey, partition: &mut Partition, bytes: usize) {
+        self.wake_awaiting(partition);
         let mut readers = self.readers.borrow_mut();
         for watcher in &mut partition.watchers {
             let reader = readers.get_mut(&watcher.reader).expect("a reader outlives its watchers");
@@ -89,7 +90,7 @@ impl Shard {
         let reader = readers.entry(id).or_default();
         for cursor in cursors {
             let Some(partition) = partitions.get_mut(&cursor.key) else {
-                reader.failed.insert(cursor.key, (cursor.slot, PartitionError::Unknown));
+                reader.failed.insert(cursor.key, (cursor.slot, PartitionError::NotLeader));
                 continue;
             };
             let at_end = cursor.offset == partition.replica.high_watermark();

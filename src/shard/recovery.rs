@@ -1,13 +1,13 @@
 //! Opens a shard's stores, and rebuilds its partitions from what they hold.
 
-use super::{Memory, OwnedStore, Shard, View, outbox::Outbox, partition::Partition};
+use super::{Memory, OwnedStore, Shard, View, outbox::Outbox, partition::Partition, replication::Replication};
 use crate::{
     config::Settings,
     mailbox::Mailbox,
-    replica::{History, Replica},
+    replica::{Held, History, Replica},
     runtime,
     store::{Options, Recovered, ReplicaId, Store, StoreError, envelope},
-    types::{ClusterId, PartitionKey},
+    types::PartitionKey,
 };
 use rustc_hash::FxHashMap;
 use std::{cell::Cell, path::PathBuf, rc::Rc, sync::Arc};
@@ -25,7 +25,6 @@ impl Shard {
     pub async fn open(
         mailbox: Rc<Mailbox>,
         settings: Arc<Settings>,
-        cluster: ClusterId,
         plan: StorePlan,
     ) -> Result<(Rc<Self>, Vec<PartitionKey>), StoreError> {
         let memory = Memory::new(&settings);
@@ -47,19 +46,25 @@ impl Shard {
             let replicas = Cell::new(found.len());
             for (id, (key, history)) in found {
                 producer_count += history.producers.len();
-                let replica = Replica::recovered(store.log_start(id), store.log_end(id), history);
+                let (log, committed) =
+                    (Held { start: store.log_start(id), end: store.log_end(id) }, store.committed(id));
+                let replica = Replica::recovered(log, Held { start: committed.start, end: committed.end }, history);
                 let partition = Partition { replica, stored: Some((stores.len(), id)), ..Partition::default() };
                 assert!(partitions.insert(key, partition).is_none(), "partition {key} is stored twice");
             }
-            stores.push(OwnedStore { store, replicas, unsynced: Default::default() });
+            stores.push(OwnedStore { store, replicas, unsynced: Default::default(), unwritten: Default::default() });
         }
         let keys = partitions.keys().copied().collect();
+        let view = View::empty();
         let shard = Self {
+            replication: Replication::new(&memory.replication_output),
             outbox: Outbox::new(mailbox.shards().len()),
             mailbox,
             settings,
             memory,
-            view: Arc::new(View::empty(cluster)).into(),
+            image: view.image.clone().into(),
+            marks_changed: Default::default(),
+            view: Arc::new(view).into(),
             view_changed: Default::default(),
             stores,
             partitions: partitions.into(),
@@ -74,10 +79,10 @@ impl Shard {
 }
 
 fn rebuild(found: &mut FxHashMap<ReplicaId, (PartitionKey, History)>, recovered: Recovered<'_>, now_ms: i64) {
+    let decode = |mut state| envelope::decode(&mut state).expect("the store's checksum covers it");
     match recovered {
         Recovered::Replica { id, key, state } => {
-            let decode = |mut state| envelope::decode(&mut state).expect("the checkpoint's checksum covers it");
-            found.insert(id, (key, state.map_or_else(History::default, decode)));
+            drop(found.insert(id, (key, state.map_or_else(History::default, decode))))
         }
         Recovered::Batch { id, base_offset, leader_epoch, header } => {
             let (_, history) = found.get_mut(&id).expect("a replica comes before its batches");
@@ -86,7 +91,8 @@ fn rebuild(found: &mut FxHashMap<ReplicaId, (PartitionKey, History)>, recovered:
                 history.producers.record(&header, now_ms);
             }
         }
-        Recovered::Truncated { .. } | Recovered::Restarted { .. } => unreachable!("a lone node cuts no log"),
+        Recovered::Truncated { id, end } => found.get_mut(&id).expect("a replica comes first").1.truncate(end),
+        Recovered::Restarted { id, state, .. } => found.get_mut(&id).expect("a replica comes first").1 = decode(state),
         Recovered::Deleted { id } => drop(found.remove(&id)),
     }
 }

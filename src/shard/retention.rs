@@ -16,27 +16,32 @@ impl Shard {
     pub(super) async fn enforce_retention(self: Rc<Self>) {
         loop {
             runtime::sleep(self.settings.retention_check_interval).await;
-            let stored = |(key, partition): (&PartitionKey, &Partition)| partition.stored.map(|_| *key);
-            let keys: Vec<_> = self.partitions.borrow().iter().filter_map(stored).collect();
-            for some in keys.chunks(64) {
-                let now_ms = runtime::wall_clock_ms();
-                some.iter().for_each(|key| self.retain(*key, now_ms));
-                runtime::pace().await;
-            }
+            let has_state = |it: &Partition| it.stored.is_some() || !it.replica.history.producers.is_empty();
+            let keys = self.partitions.borrow().iter().filter(|(_, it)| has_state(it)).map(|(key, _)| *key).collect();
+            let now_ms = runtime::wall_clock_ms();
+            self.visit(keys, |key, partition| self.retain(key, partition, now_ms)).await;
         }
     }
 
-    fn retain(&self, key: PartitionKey, now_ms: i64) {
-        let (view, mut partitions) = (self.view.borrow(), self.partitions.borrow_mut());
-        let Some(partition) = partitions.get_mut(&key) else { return };
+    fn retain(&self, key: PartitionKey, partition: &mut Partition, now_ms: i64) {
         self.expire_producers(partition, now_ms.saturating_sub(millis(self.settings.producer_id_expiration)));
+        let view = self.view();
         let config =
             view.route(TopicRef::Id(key.topic)).map(|route| &route.config).filter(|config| config.cleanup_delete);
-        let (Some(config), Some((store, replica))) = (config, partition.stored) else { return };
+        // Followers are told by their leader.
+        let (Some(config), Some((store, replica)), Some(_)) = (config, partition.stored, partition.leader()) else {
+            return;
+        };
         let before_ms = config.retention.map(|retention| now_ms.saturating_sub(millis(retention)));
         let start =
             self.stores[store].store.retained_from(replica, Retention { before_ms, bytes: config.retention_bytes });
-        self.move_log_start(key, partition, start.min(partition.replica.high_watermark()));
+        self.lead_log_start(key, partition, start.min(partition.replica.high_watermark()));
+    }
+
+    /// `before` is how many producers the partition had.
+    #[inline]
+    pub(super) fn recount_producers(&self, partition: &Partition, before: usize) {
+        self.producer_count.update(|count| count + partition.replica.history.producers.len() - before);
     }
 
     /// Past their share of memory, the producers that have been idle longest go early: they are the least likely to
@@ -57,9 +62,8 @@ impl Shard {
     }
 
     fn expire_producers(&self, partition: &mut Partition, before_ms: i64) {
-        let producers = &mut partition.replica.history.producers;
-        let count = producers.len();
-        producers.expire(before_ms);
-        self.producer_count.update(|total| total - (count - producers.len()));
+        let count = partition.replica.history.producers.len();
+        partition.replica.history.producers.expire(before_ms);
+        self.recount_producers(partition, count);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::detour::{self, Detour, Question};
 use crate::{
-    api::error::{partition_code_for, unknown_topic_code},
+    api::error::{partition_code, partition_code_for, unknown_topic_code},
     mailbox::Address,
     protocol::{
         TOPIC_IDS_SINCE, TopicRef,
@@ -20,6 +20,7 @@ use std::{
     rc::Rc,
 };
 
+const FOLLOWERS_SINCE: i16 = 11;
 const STORAGE_ERROR_SINCE: i16 = 6;
 /// What a slot costs here and on its owner, and a topic beside its name.
 const SLOT_BYTES: usize = 400;
@@ -194,7 +195,18 @@ impl Cursors {
                     let Partition { fetch_offset: offset, max_bytes, current_leader_epoch: epoch, .. } = slot.wanted;
                     (slot.watched, slot.is_unsent) = (Some((owner, key)), false);
                     let (bytes_max, rank) = (max_bytes.max(0) as u32, slot.rank);
-                    self.feed.watch(owner, Cursor { slot: number, key, offset, bytes_max, epoch, rank });
+                    self.feed.watch(
+                        owner,
+                        Cursor {
+                            slot: number,
+                            key,
+                            offset,
+                            bytes_max,
+                            epoch,
+                            rank,
+                            from_follower: self.version >= FOLLOWERS_SINCE,
+                        },
+                    );
                 }
                 Err(code) => {
                     slot.latest = Some(Err(code));
@@ -245,7 +257,10 @@ impl Cursors {
         let (topic, index) = (self.topic(slot.topic), slot.wanted.index);
         let route = view.route(topic).ok_or(unknown_topic_code(topic))?;
         self.batch_bytes_max = self.batch_bytes_max.max(route.config.message_bytes_max);
-        Ok((route.owner(index).ok_or(ResponseError::UnknownTopicOrPartition)?, PartitionKey { topic: route.id, index }))
+        Ok((
+            route.owner(index).ok_or_else(|| partition_code(route.missing(index)))?,
+            PartitionKey { topic: route.id, index },
+        ))
     }
 
     fn add(&mut self, request: &Request<'_>, is_full: bool) {

@@ -1,11 +1,13 @@
 //! DeleteRecords, 0 to 2.
 //!
-//! Departure: the answer comes when the new log start is on the disk, whatever the request's timeout.
+//! Departures: the answer comes when all in-sync replicas have the new log start on their disks, and it is
+//! NOT_ENOUGH_REPLICAS if they are too few. A timeout counts as at least five seconds.
 
 use super::owners::{self, Place};
 use crate::{
     api::Context,
     protocol::TopicRef,
+    runtime::{self, Instant},
     shard::{PartitionError, Route, Shard},
     types::{Offset, PartitionKey},
 };
@@ -17,18 +19,23 @@ use kafka_protocol::{
         delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult},
     },
 };
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 const HIGH_WATERMARK: i64 = -1;
+const TIMEOUT_MIN: Duration = Duration::from_secs(5);
 
 /// Deletions that wait together share a sync.
 const AT_ONCE: usize = 1024;
 
 pub(super) async fn handle(context: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let view = context.shard.view();
+    let deadline = runtime::now() + Duration::from_millis(request.timeout_ms.max(0) as u64).max(TIMEOUT_MIN);
     let questions = request.topics.iter().flat_map(|topic| {
         let route = view.route(TopicRef::Name(&topic.name));
-        topic.partitions.iter().map(move |partition| check(route, partition))
+        topic
+            .partitions
+            .iter()
+            .map(move |partition| check(route, partition).map(|(place, before)| (place, (before, deadline))))
     });
     let mut answers = owners::ask(context, questions, AT_ONCE, delete).await;
 
@@ -56,6 +63,10 @@ fn check(route: Option<&Route>, asked: &DeleteRecordsPartition) -> Result<(Place
     }
 }
 
-async fn delete(shard: Rc<Shard>, key: PartitionKey, before: Option<Offset>) -> Result<Offset, PartitionError> {
-    shard.delete_records(key, before).await
+async fn delete(
+    shard: Rc<Shard>,
+    key: PartitionKey,
+    (before, deadline): (Option<Offset>, Instant),
+) -> Result<Offset, PartitionError> {
+    runtime::timeout_at(deadline, shard.delete_records(key, before)).await.ok_or(PartitionError::TimedOut)?
 }

@@ -7,6 +7,7 @@ use super::owners::{self, Place};
 use crate::{
     api::Context,
     protocol::TopicRef,
+    runtime::{self, Instant},
     shard::{PartitionError, Seek, Shard},
     types::{LeaderEpoch, PartitionKey},
 };
@@ -17,9 +18,12 @@ use kafka_protocol::{
         list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse},
     },
 };
-use std::{collections::BTreeSet, rc::Rc};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 const LEADER_EPOCH_SINCE: i16 = 4;
+const OFFSET_NOT_AVAILABLE_SINCE: i16 = 5;
+/// How long a request waits for new leaders to learn what is committed, before the client is told to retry.
+const SETTLE_TIME_MAX: Duration = Duration::from_millis(500);
 
 /// A search by time holds a batch in memory and may wait for the disk.
 const AT_ONCE: usize = 4;
@@ -63,15 +67,22 @@ pub(super) async fn handle(context: &Context, mut request: ListOffsetsRequest) -
             true
         });
     }
+    let deadline = runtime::now() + SETTLE_TIME_MAX;
     // A partition that is named twice is refused, once.
     let questions = questions.into_iter().map(|(place, timestamp, epoch)| match place? {
         place if repeated.contains(&place.key) => Err(ResponseError::InvalidRequest),
-        place => Ok((place, (Target::from_wire(timestamp, context.version)?, epoch))),
+        place => Ok((place, (Target::from_wire(timestamp, context.version)?, epoch, deadline))),
     });
     let mut answers = owners::ask(context, questions, AT_ONCE, look_up).await;
 
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
+            let answer = answer.map_err(|error| match error {
+                ResponseError::OffsetNotAvailable if context.version < OFFSET_NOT_AVAILABLE_SINCE => {
+                    ResponseError::LeaderNotAvailable
+                }
+                error => error,
+            });
             let mut answer =
                 answer.unwrap_or_else(|error| ListOffsetsPartitionResponse::default().with_error_code(error.code()));
             if context.version < LEADER_EPOCH_SINCE {
@@ -87,9 +98,15 @@ pub(super) async fn handle(context: &Context, mut request: ListOffsetsRequest) -
 async fn look_up(
     shard: Rc<Shard>,
     key: PartitionKey,
-    (target, current_epoch): (Target, Option<LeaderEpoch>),
+    (target, current_epoch, deadline): (Target, Option<LeaderEpoch>, Instant),
 ) -> Result<ListOffsetsPartitionResponse, PartitionError> {
-    let marks = shard.marks(key, current_epoch)?;
+    let settled = async {
+        match target {
+            Target::Start => shard.settled_start(key, current_epoch).await,
+            Target::End | Target::Time(_) | Target::Tiered => shard.settled_end(key, current_epoch).await,
+        }
+    };
+    let marks = runtime::timeout_at(deadline, settled).await.ok_or(PartitionError::OffsetNotAvailable)??;
     // Its offset, timestamp and epoch are all -1.
     let none = ListOffsetsPartitionResponse::default();
     let (offset, timestamp, epoch) = match target {

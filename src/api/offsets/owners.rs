@@ -20,8 +20,9 @@ pub(super) struct Place {
 
 impl Place {
     pub fn find(route: Option<&Route>, index: i32) -> Result<Self, ResponseError> {
-        let place = route.and_then(|route| Some((route.owner(index)?, PartitionKey { topic: route.id, index })));
-        place.map(|(owner, key)| Self { owner, key }).ok_or(ResponseError::UnknownTopicOrPartition)
+        let route = route.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let owner = route.owner(index).ok_or_else(|| partition_code(route.missing(index)))?;
+        Ok(Self { owner, key: PartitionKey { topic: route.id, index } })
     }
 }
 

@@ -1,9 +1,16 @@
 //! Produce, 3 to 13. A request is validated and handed to the owners at once, and answered when all have committed.
 //!
-//! Departures: `acks=1` waits for the commit like `acks=all`; a transactional batch is refused; of several records at
-//! fault, only the first is named.
+//! Departures: `acks=1` waits for the commit like `acks=all`, unless the topic is buffered; a timeout counts as at least
+//! a second; a transactional batch is refused; of several records at fault, only the first is named.
 
-use super::error::{batch_code, partition_code_for, unknown_topic_code};
+mod first_batches;
+
+pub use first_batches::FirstBatches;
+
+use super::{
+    error::{batch_code, partition_code, partition_code_for, unknown_topic_code},
+    leaders::Hints,
+};
 use crate::{
     batch::{self, BatchError, Flags, Rules},
     protocol::{
@@ -11,15 +18,15 @@ use crate::{
         produce::{Partition, PartitionResponse, Request, Response},
     },
     runtime::{
-        self,
+        self, Instant,
         sync::{Grant, Signal},
     },
-    shard::{Appends, Route, Shard},
+    shard::{Acks, Appends, Route, Shard},
     types::{PartitionKey, TopicId},
 };
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use std::{ops::Range, rc::Rc};
+use std::{ops::Range, rc::Rc, time::Duration};
 
 /// Topics and partitions in one request.
 const ITEMS_MAX: usize = 200_000;
@@ -29,6 +36,7 @@ const ITEM_BYTES: usize = 256;
 const UNCHARGED_BYTES_MAX: usize = 256 << 10;
 /// Below this size, a request is validated too quickly to be worth a look at the clock.
 const PACED_BYTES_MIN: usize = 128 << 10;
+const TIMEOUT_MIN: Duration = Duration::from_secs(1);
 const STORAGE_ERROR_SINCE: i16 = 4;
 const ZSTD_SINCE: i16 = 7;
 
@@ -38,6 +46,10 @@ pub struct Pending {
     correlation_id: i32,
     version: i16,
     wants_reply: bool,
+    timeout: Duration,
+    /// When it was first seen waiting. Most requests are answered before anybody looks.
+    waits_since: Option<Instant>,
+    has_timed_out: bool,
     outline: Outline,
     _charge: Option<Grant>,
 }
@@ -72,7 +84,7 @@ pub async fn begin(
     shard: &Rc<Shard>,
     header: &RequestHeader<'_>,
     (frame, body): (&Bytes, &[u8]),
-    mut outline: Outline,
+    (mut outline, first_batches): (Outline, &mut FirstBatches),
     done: &Rc<Signal>,
 ) -> Result<Pending, ProtocolError> {
     let request = Request::parse(body, header.version)?;
@@ -81,7 +93,8 @@ pub async fn begin(
     {
         return Err(ProtocolError::Undecodable(format!("it names over {ITEMS_MAX} partitions").into()));
     }
-    let (view, now_ms, appends) = (shard.view(), runtime::wall_clock_ms(), Appends::new(shard, done.clone()));
+    let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
+    let (view, now_ms, appends) = (shard.view(), runtime::wall_clock_ms(), Appends::new(shard, acks, done.clone()));
     let (mut unpaced_bytes, mut answer_bytes, mut charge) = (0, 0, None);
     for topic in request.topics.clone() {
         answer_bytes += topic_answer_bytes(topic.topic, topic.partitions.len());
@@ -99,17 +112,25 @@ pub async fn begin(
         };
         for Partition { index, records } in topic.partitions {
             let submit = async {
-                let (route, rules) = route.as_ref().map_err(|code| Refusal::Code(*code))?;
-                let owner = route.owner(index).ok_or(Refusal::Code(ResponseError::UnknownTopicOrPartition))?;
-                let batch = batch::validate(frame.slice_ref(records.unwrap_or_default()), rules)
-                    .await
-                    .map_err(Refusal::Batch)?;
+                let records = records.unwrap_or_default();
+                let found = route.as_ref().map_err(|code| *code).and_then(|(route, rules)| {
+                    Ok((route.id, rules, route.owner(index).ok_or_else(|| partition_code(route.missing(index)))?))
+                });
+                let (id, rules, owner) = found.map_err(|code| {
+                    first_batches.refuse(topic.topic, index, records, now_ms);
+                    Refusal::Code(code)
+                })?;
+                let batch = batch::validate(frame.slice_ref(records), rules).await.map_err(Refusal::Batch)?;
                 if batch.header().flags.contains(Flags::TRANSACTIONAL) {
                     return Err(Refusal::Code(ResponseError::InvalidTxnState));
                 }
                 // Compressed bytes may stand for many times as much work.
                 unpaced_bytes += batch.len() * if batch.header().codec == batch::Codec::None { 1 } else { 16 };
-                appends.submit(owner, PartitionKey { topic: route.id, index }, batch, now_ms);
+                let key = PartitionKey { topic: id, index };
+                if let Some(refused) = first_batches.before(topic.topic, index, batch.header(), now_ms) {
+                    appends.await_retry(owner, key, refused);
+                }
+                appends.submit(owner, key, batch, now_ms);
                 Ok(())
             };
             let refusal = submit.await.err();
@@ -121,7 +142,18 @@ pub async fn begin(
         }
     }
     let (correlation_id, version) = (header.correlation_id, header.version);
-    Ok(Pending { appends, correlation_id, version, wants_reply: request.acks != 0, outline, _charge: charge })
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64).max(TIMEOUT_MIN);
+    Ok(Pending {
+        appends,
+        correlation_id,
+        version,
+        wants_reply: request.acks != 0,
+        timeout,
+        waits_since: None,
+        has_timed_out: false,
+        outline,
+        _charge: charge,
+    })
 }
 
 fn topic_answer_bytes(topic: TopicRef<'_>, partitions: usize) -> usize {
@@ -145,7 +177,13 @@ fn rules(route: &Route, version: i16, now_ms: i64) -> Rules {
 
 impl Pending {
     pub fn is_ready(&self) -> bool {
-        self.appends.is_done()
+        self.has_timed_out || self.appends.is_done()
+    }
+
+    /// Makes it ready, with what has not been committed as timed out, if it has waited too long. A producer that takes
+    /// no reply has no use for that.
+    pub fn expire(&mut self, now: Instant) {
+        self.has_timed_out = self.wants_reply && now - *self.waits_since.get_or_insert(now) >= self.timeout;
     }
 
     /// How many partitions the answer lists.
@@ -154,10 +192,10 @@ impl Pending {
     }
 
     /// Appends the answer to `out`, once it is ready.
-    pub fn finish(mut self, out: &mut Vec<u8>) -> Result<Outline, Unacknowledged> {
+    pub fn finish(mut self, shard: &Shard, listener: &str, out: &mut Vec<u8>) -> Result<Outline, Unacknowledged> {
         assert!(self.is_ready(), "a write would be acknowledged before its commit");
         if self.wants_reply {
-            self.reply(out);
+            self.reply(Hints::new(shard, listener), out);
         } else if self.outline.partitions.iter().any(|(_, refusal)| refusal.is_some())
             || self.appends.outcomes().iter().any(Result::is_err)
         {
@@ -167,7 +205,7 @@ impl Pending {
         Ok(self.outline)
     }
 
-    fn reply(&self, out: &mut Vec<u8>) {
+    fn reply(&self, mut hints: Hints<'_>, out: &mut Vec<u8>) {
         let Outline { names, topics, partitions } = &self.outline;
         let outcomes = self.appends.outcomes();
         let (mut partitions, mut outcomes) = (partitions.iter(), outcomes.iter());
@@ -179,8 +217,12 @@ impl Pending {
             };
             response.topic(topic, *count);
             for &(index, refusal) in partitions.by_ref().take(*count) {
-                let failure =
-                    |code: ResponseError| PartitionResponse { index, error_code: code.code(), ..Default::default() };
+                let mut failure = |code: ResponseError| PartitionResponse {
+                    index,
+                    error_code: code.code(),
+                    current_leader: hints.leader(code, topic, index),
+                    ..Default::default()
+                };
                 match refusal.ok_or_else(|| outcomes.next().expect("an outcome for each batch submitted")) {
                     Err(Ok(appended)) => response.partition(&PartitionResponse {
                         index,
@@ -207,7 +249,7 @@ impl Pending {
             }
             response.end_topic();
         }
-        response.end(0, &[]);
+        response.end(0, &hints.endpoints());
     }
 }
 

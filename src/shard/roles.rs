@@ -1,0 +1,112 @@
+//! Brings a shard's partitions in line with the metadata: which it leads, which it follows, and which it drops.
+
+use super::{
+    Event, PartitionError, Shard, View,
+    partition::{Partition, Role},
+};
+use crate::{
+    controller::LogEnd,
+    metadata::{self, Image},
+    replica::{Follower, Leader},
+    runtime,
+    types::PartitionKey,
+};
+use std::sync::Arc;
+
+/// What a partition costs here and in the metadata.
+const PARTITION_BYTES: usize = 768;
+
+#[derive(Clone, Default)]
+pub(super) struct Orders {
+    pub assign: Vec<Assignment>,
+    /// Their topic's deletion is committed, or their move to other brokers.
+    pub delete: Vec<(PartitionKey, PartitionError)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Assignment {
+    pub key: PartitionKey,
+    pub state: Arc<metadata::Partition>,
+    pub is_buffered: bool,
+}
+
+impl Shard {
+    pub(super) async fn obey(&self, image: Arc<Image>, orders: Orders) {
+        let brokers_changed = !self.image.replace(image.clone()).brokers.ptr_eq(&image.brokers);
+        for (key, reason) in orders.delete {
+            self.delete(key, reason);
+        }
+        for assignment in orders.assign {
+            self.assign(assignment);
+            runtime::pace().await;
+        }
+        if brokers_changed {
+            self.reconsider_brokers().await;
+        }
+    }
+
+    pub(super) fn adopt(&self, view: View) {
+        // An allocation for each shard, so that no two count references on one cache line.
+        *self.view.borrow_mut() = Arc::new(view);
+        self.view_changed.notify_all();
+        let partition_bytes = self.partitions.borrow().len() * PARTITION_BYTES;
+        self.stores.iter().for_each(|owned| owned.store.lend_memory(partition_bytes / self.stores.len()));
+    }
+
+    /// How far a replica reaches, for an election. What it lacks is empty.
+    pub(super) fn log_end(&self, key: PartitionKey) -> LogEnd {
+        let position = self.partitions.borrow().get(&key).map(|partition| partition.replica.position());
+        let (last_epoch, end) = position.map(|position| (position.last_epoch, position.log.end)).unwrap_or_default();
+        LogEnd { last_epoch, end }
+    }
+
+    fn assign(&self, Assignment { key, state, is_buffered }: Assignment) {
+        let (own_id, mut partitions) = (self.settings.node_id, self.partitions.borrow_mut());
+        let partition = partitions.entry(key).or_default();
+        partition.is_buffered = is_buffered;
+        match &mut partition.role {
+            Role::Leader(leader) if leader.epoch == state.leader_epoch => {
+                leader.update(own_id, &state, &partition.replica);
+                self.wake_awaiting(partition);
+            }
+            _ if state.leader == Some(own_id) => {
+                runtime::witness(|| Event::Led { key, epoch: state.leader_epoch });
+                let leader = Leader::new(own_id, &state, &partition.replica);
+                self.change_role(key, partition, Role::Leader(leader));
+                self.count_own_log(key, partition);
+            }
+            before => {
+                let before = if let Role::Follower(before) = before { Some(&*before) } else { None };
+                let follower = Follower::new(own_id, &state, before);
+                self.change_role(key, partition, Role::Follower(follower));
+            }
+        }
+        self.commit(key, partition, None);
+    }
+
+    fn change_role(&self, key: PartitionKey, partition: &mut Partition, role: Role) {
+        partition.role = role;
+        self.dismiss_waiters(partition, PartitionError::NotLeader);
+        self.stir(key, partition, usize::MAX);
+    }
+
+    fn delete(&self, key: PartitionKey, reason: PartitionError) {
+        let Some(mut partition) = self.partitions.borrow_mut().remove(&key) else { return };
+        if let Some((store, replica)) = partition.stored {
+            let owned = &self.stores[store];
+            owned.store.delete_replica(replica);
+            owned.replicas.update(|count| count - 1);
+        }
+        self.producer_count.update(|count| count - partition.replica.history.producers.len());
+        self.dismiss_waiters(&mut partition, reason);
+        self.dismiss_readers(&partition, reason);
+        self.wake_awaiting(&mut partition);
+    }
+
+    #[inline]
+    pub(super) fn wake_awaiting(&self, partition: &mut Partition) {
+        if std::mem::take(&mut partition.is_awaited) {
+            self.marks_changed.notify_all();
+        }
+    }
+}
