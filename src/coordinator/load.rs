@@ -42,7 +42,8 @@ pub(super) async fn load(
     let journal = Journal::new(shard.clone(), key, epoch, limits.record_bytes_max);
     let mut groups = Groups::new(limits);
     let mut history = History::default();
-    let mut next = journal.marks()?.log_start;
+    // Until then the log may hold records that were acknowledged, or that will yet commit, above the high watermark.
+    let mut next = shard.settled(key, epoch).await?.log_start;
     while next < journal.marks()?.high_watermark {
         let from = next;
         for bytes in shard.read(key, from, READ_BYTES_MAX).await? {
