@@ -17,6 +17,7 @@ pub mod net;
 pub mod peer;
 pub mod producer;
 pub mod protocol;
+pub mod quorum;
 pub mod replica;
 pub mod runtime;
 pub mod server;

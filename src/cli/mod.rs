@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod quorum;
 mod serve;
 
 use clap::{Parser, Subcommand};
@@ -26,6 +27,9 @@ enum Command {
     Serve(serve::Args),
     /// Run a trial cluster on this machine until Ctrl-C
     Cluster(cluster::Args),
+    /// Inspect a stopped controller's metadata log, or recover a lost quorum from it
+    #[command(subcommand)]
+    Quorum(quorum::Command),
     /// Put a load on any Kafka-protocol cluster, check every record, and report throughput and latency
     Bench(Box<bench::Args>),
 }
@@ -46,6 +50,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Serve(args) => serve::run(args),
         Command::Cluster(args) => cluster::run(args),
+        Command::Quorum(command) => quorum::run(command),
         Command::Bench(args) => bench::run(*args),
     }
 }
@@ -53,7 +58,9 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
 fn start_logging(level: LevelFilter) {
     // Our libraries narrate routine work at `info`.
     let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
-    let filter = Targets::new().with_target("penstock", level).with_default(libraries);
+    // openraft warns of every request to a node that is down, and we report its failures ourselves.
+    let raft = if level >= LevelFilter::DEBUG { libraries } else { LevelFilter::OFF };
+    let filter = Targets::new().with_target("penstock", level).with_target("openraft", raft).with_default(libraries);
     tracing_subscriber::registry()
         .with(fmt::layer().with_writer(std::io::stderr).with_target(false))
         .with(filter)

@@ -20,13 +20,17 @@ impl fmt::Display for Address {
 }
 
 /// Connects to the first of the host's addresses that answers. The caller sets the time limit.
+/// A refusal means that none of them was merely silent.
 pub async fn dial(host: &str, port: u16) -> io::Result<Socket> {
     let addresses = runtime::look_up(host, port).await?;
     let (&last, others) = addresses.split_last().ok_or_else(|| io::Error::other(format!("{host} has no address")))?;
+    let mut doubt = None;
     for &address in others {
-        if let Some(Ok(socket)) = runtime::timeout(NEXT_ADDRESS_AFTER, Socket::connect(address)).await {
-            return Ok(socket);
+        match runtime::timeout(NEXT_ADDRESS_AFTER, Socket::connect(address)).await {
+            Some(Ok(socket)) => return Ok(socket),
+            Some(Err(_)) => {}
+            None => doubt = Some(io::ErrorKind::TimedOut.into()),
         }
     }
-    Socket::connect(last).await
+    Socket::connect(last).await.map_err(|error| doubt.unwrap_or(error))
 }

@@ -58,6 +58,7 @@ where
 }
 
 pub struct Link {
+    pub ours: Hello,
     /// Who is at the other end.
     pub peer: Hello,
     /// The highest link version that both ends speak.
@@ -73,7 +74,14 @@ impl Link {
         let (socket, mut input) = (Rc::new(dial(&address.host, address.port).await?), Input::default());
         socket.send_all(&mut ours.encode(&VERSIONS).into()).await?;
         let (peer, versions) = input.hello(&socket).await?;
-        Ok(Self { version: ours.agree(peer, versions)?, peer, socket, input: input.into(), is_whole: true.into() })
+        Ok(Self {
+            version: ours.agree(peer, versions)?,
+            ours,
+            peer,
+            socket,
+            input: input.into(),
+            is_whole: true.into(),
+        })
     }
 
     pub async fn accept(socket: Socket, cluster: Option<ClusterId>, node: BrokerId) -> Result<Self, LinkError> {
@@ -81,7 +89,14 @@ impl Link {
         let (peer, versions) = input.hello(&socket).await?;
         let ours = Hello { kind: peer.kind, cluster, node };
         socket.send_all(&mut ours.encode(&VERSIONS).into()).await?;
-        Ok(Self { version: ours.agree(peer, versions)?, peer, socket, input: input.into(), is_whole: true.into() })
+        Ok(Self {
+            version: ours.agree(peer, versions)?,
+            ours,
+            peer,
+            socket,
+            input: input.into(),
+            is_whole: true.into(),
+        })
     }
 
     /// Dropping the future before it is done makes later sends fail.

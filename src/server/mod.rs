@@ -70,11 +70,12 @@ async fn run_and_announce(
     stop: impl Future<Output = ()>,
     announce: fn(&Settings, &[Listener]),
 ) -> Result<(), ServeError> {
-    let mut directory = Directory::open(&settings.log_dir, settings.node_id, None).await?;
-    let cluster_id = directory.cluster_id();
+    let directory = Directory::open(&settings.log_dir, settings.node_id).await?;
+    let cluster_id = directory.cluster_id().unwrap_or_else(|| ClusterId::from_random(runtime::random_u128()));
+    directory.adopt(cluster_id).await?;
     let metadata_directory = match settings.metadata_dir == settings.log_dir {
         true => None,
-        false => Some(Directory::open(&settings.metadata_dir, settings.node_id, Some(cluster_id)).await?),
+        false => Some(Directory::open(&settings.metadata_dir, settings.node_id).await?),
     };
     let listeners = accept::bind(&mut settings).await?;
     let settings = Arc::new(settings);
@@ -93,7 +94,7 @@ async fn run_and_announce(
         }
     };
     let metadata_path = metadata_directory.as_ref().unwrap_or(&directory).metadata_path().await?;
-    let is_fresh = !directory.has_metadata();
+    let is_fresh = directory.stores() == 0;
     let cluster = Cluster::open(settings.clone(), cluster_id, metadata_path, is_fresh, Box::new(publish)).await?;
     mailbox.provide(cluster.clone());
     directory.complete(store_count).await?;

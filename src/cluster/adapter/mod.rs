@@ -88,20 +88,6 @@ impl AsyncRuntime for Runtime {
     }
 }
 
-impl async_runtime::Instant for Instant {
-    fn now() -> Self {
-        runtime::now()
-    }
-
-    fn checked_add(&self, duration: Duration) -> Option<Self> {
-        self.as_nanos().checked_add(duration.as_nanos().try_into().ok()?).map(Self::from_nanos)
-    }
-
-    fn checked_sub(&self, duration: Duration) -> Option<Self> {
-        self.as_nanos().checked_sub(duration.as_nanos().try_into().ok()?).map(Self::from_nanos)
-    }
-}
-
 pub struct Random;
 
 impl rand_core::TryRng for Random {
