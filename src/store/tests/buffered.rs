@@ -136,8 +136,7 @@ fn unsynced_bytes_hasten_the_sync_and_at_their_limit_pause_the_writes() {
             rig.store.until_written(rig.store.end()).await;
         }
         assert!(runtime::timeout(SOON, rig.write(1)).await.is_none());
-        let store = rig.store.clone();
-        let _syncer = runtime::spawn(async move { store.keep_synced().await });
+        rig.start_syncer();
         rig.store.until_written(rig.store.end()).await;
 
         rig.sync().await;

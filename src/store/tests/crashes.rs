@@ -54,8 +54,10 @@ fn a_power_cut_that_garbles_a_write_spares_the_batches_before_it() {
 #[test]
 fn what_survived_past_a_hole_never_follows_a_new_frame() {
     let write = async |count| {
-        let rig = Rig::open().await.unwrap();
+        // A checkpoint would vouch for the frames.
+        let rig = Rig::open_bare(OPTIONS).await;
         rig.write(count).await;
+        rig.start_syncer();
         rig.sync().await;
     };
     on_a_host(async move |host| {
@@ -105,6 +107,22 @@ fn what_recovery_finds_after_a_kill_survives_a_power_cut() {
         host.start(async { Rig::create().await.write(20).await }).exited().await;
         assert_eq!(reopen(&host).await.unwrap(), (20, vec![]));
         assert_eq!(reopen(&host).await.unwrap(), (20, vec![]));
+    });
+}
+
+#[test]
+fn the_checkpoint_that_recovery_finds_after_a_kill_survives_a_power_cut() {
+    on_a_host(async |host| {
+        live(&host, async { Rig::create().await.commit(1).await }).await;
+        let install_unsynced = async {
+            let path = checkpoint::path(Path::new(DIR));
+            fs::rename(&path, &path.with_added_extension("new")).await.unwrap();
+            fs::sync_dir(Path::new(DIR)).await.unwrap();
+            fs::rename(&path.with_added_extension("new"), &path).await.unwrap();
+        };
+        host.start(install_unsynced).exited().await;
+        assert_eq!(reopen(&host).await.unwrap(), (1, vec![]));
+        assert_eq!(reopen(&host).await.unwrap(), (1, vec![]));
     });
 }
 

@@ -53,13 +53,22 @@ impl Rig {
         Self::open_with(options).await.unwrap()
     }
 
-    /// With no checkpoints, and as if its first background sync never ended.
+    /// With no checkpoints, and no background syncs until `start_syncer`.
     async fn create_bare(options: Options) -> Self {
         Store::create(Path::new(DIR), options).await.unwrap();
-        let store = Store::open(Path::new(DIR), options, |_| {}).await.unwrap();
+        Self::open_bare(options).await
+    }
+
+    async fn open_bare(options: Options) -> Self {
+        let (store, replica) = open(options).await.unwrap();
         let same = store.clone();
         let run = async move { futures_util::future::try_join(same.commit(), same.keep_spares()).await.unwrap_err() };
-        Self { running: runtime::spawn(run), replica: store.create_replica(KEY), store }
+        Self { running: runtime::spawn(run), store, replica }
+    }
+
+    fn start_syncer(&self) {
+        let store = self.store.clone();
+        runtime::spawn(async move { store.keep_synced().await.unwrap() }).detach();
     }
 
     async fn open() -> Result<Self, StoreError> {
@@ -67,14 +76,7 @@ impl Rig {
     }
 
     async fn open_with(options: Options) -> Result<Self, StoreError> {
-        let mut found = None;
-        let note = |recovered: Recovered<'_>| {
-            if let Recovered::Replica { id, .. } = recovered {
-                found = Some(id);
-            }
-        };
-        let store = Store::open(Path::new(DIR), options, note).await?;
-        let replica = found.unwrap_or_else(|| store.create_replica(KEY));
+        let (store, replica) = open(options).await?;
         Ok(Self { running: runtime::spawn(store.clone().run(|_| Vec::new())), store, replica })
     }
 
@@ -133,6 +135,18 @@ impl Rig {
         }
         unreadable
     }
+}
+
+async fn open(options: Options) -> Result<(Rc<Store>, ReplicaId), StoreError> {
+    let mut found = None;
+    let note = |recovered: Recovered<'_>| {
+        if let Recovered::Replica { id, .. } = recovered {
+            found = Some(id);
+        }
+    };
+    let store = Store::open(Path::new(DIR), options, note).await?;
+    let replica = found.unwrap_or_else(|| store.create_replica(KEY));
+    Ok((store, replica))
 }
 
 fn batch(time_ms: i64, value: &[u8]) -> Batch {

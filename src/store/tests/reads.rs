@@ -47,10 +47,11 @@ fn a_read_waits_for_the_open_frame_and_not_for_the_disk() {
         let same = host.clone();
         live(&host, async move {
             let rig = Rig::create().await;
+            let reads = same.disk().counts().direct_reads;
             rig.append_next(false);
             assert_eq!(headers(&rig.read(0, PLENTY).await.unwrap()).len(), 1);
             assert!(rig.store.written() < rig.store.end());
-            assert_eq!(same.disk().counts().writes, 1, "more than the first checkpoint");
+            assert_eq!(same.disk().counts().direct_reads, reads);
         })
         .await;
     });
