@@ -18,6 +18,7 @@ mod index;
 mod log;
 mod read;
 mod recovery;
+mod replay;
 mod scan;
 mod spares;
 mod state;
@@ -31,7 +32,7 @@ pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
 pub use index::Retention;
 pub use read::{Cached, Limit};
-pub use recovery::Recovered;
+pub use replay::Recovered;
 
 use crate::{
     batch::Header,

@@ -2,68 +2,26 @@
 //!
 //! | What is wrong | Did a later frame vouch for it? | Outcome |
 //! |---|---|---|
-//! | A payload | yes | the entry stays, and reading it reports the damage |
-//! | A header or table | yes | the store does not open |
+//! | A batch or a run | yes | the entry stays, and reading it reports the damage |
+//! | A header, a table or a restart's state | yes | the store does not open |
 //! | Anything | no | a torn write: the log is cut before that frame |
 
 use super::{
-    Options, Store, StoreError,
-    checkpoint::{self, Record},
-    envelope::EnvelopeError,
+    Options, Recovered, Store, StoreError, checkpoint,
     error::IoContext,
-    extents::{Files, Lease, Leases},
-    format::{Cursor, Entry, EntryNumber, Extent, ExtentId, FileNumber, Located, Payload, ReplicaId},
-    index::{ReplicaIndex, Run},
+    extents::Files,
+    format::{Cursor, EntryNumber, Extent, ExtentId, FileNumber},
     log::Log,
-    scan::{ScannedFrame, Scanner},
+    replay::Replay,
+    scan::Scanner,
     spares::Spares,
     state::State,
 };
-use crate::{
-    batch::Header,
-    runtime::{self, fs},
-    types::{LeaderEpoch, Offset, PartitionKey},
-};
-use rustc_hash::FxHashMap;
-use std::{
-    collections::{BTreeSet, VecDeque},
-    path::Path,
-    rc::Rc,
-};
+use crate::runtime::fs;
+use std::{path::Path, rc::Rc};
 
 /// A new store's first extent is small, so that one that gets no data takes little space.
 const FIRST_EXTENT_BYTES: u32 = 4 << 20;
-
-/// What the owner needs to rebuild its replicas' state, in the log's order.
-pub enum Recovered<'a> {
-    /// `state` is what the owner supplied for the checkpoint; `None` for a replica created since.
-    Replica {
-        id: ReplicaId,
-        key: PartitionKey,
-        state: Option<&'a [u8]>,
-    },
-    /// A batch that the state does not reflect yet. It has no `header` if it is damaged.
-    Batch {
-        id: ReplicaId,
-        base_offset: Offset,
-        leader_epoch: LeaderEpoch,
-        header: Option<Header>,
-    },
-    /// A truncation that the state does not reflect yet.
-    Truncated {
-        id: ReplicaId,
-        end: Offset,
-    },
-    /// A restart that the state does not reflect yet. `state` takes its place.
-    Restarted {
-        id: ReplicaId,
-        start: Offset,
-        state: &'a [u8],
-    },
-    Deleted {
-        id: ReplicaId,
-    },
-}
 
 impl Store {
     /// Makes an empty store in `dir`, over whatever an unfinished attempt left there.
@@ -118,195 +76,5 @@ impl Store {
         let log = Log::resume(salt, extent_start, cursor, options.cache_bytes);
         let spares = Spares::new(options.extent_bytes, free, next_file);
         Ok(Self::new(options, files, State::new(log, replicas, next_replica, (current, leases), spares)))
-    }
-}
-
-struct Replay<F> {
-    owner: F,
-    salt: u64,
-    /// After the last frame applied.
-    cursor: Cursor,
-    extent_start: Cursor,
-    current: Lease,
-    leases: Leases,
-    replicas: FxHashMap<ReplicaId, ReplicaIndex>,
-    next_replica: ReplicaId,
-    /// The entries that each replica's state in the checkpoint reflects, and the furthest of them.
-    as_of: FxHashMap<ReplicaId, EntryNumber>,
-    reflected: EntryNumber,
-    files_in_use: BTreeSet<FileNumber>,
-    files_followed: BTreeSet<FileNumber>,
-    /// Frames that no later one has vouched for yet.
-    unvouched: VecDeque<ScannedFrame>,
-}
-
-impl<F: FnMut(Recovered<'_>)> Replay<F> {
-    async fn from_checkpoint(files: &Files, mut owner: F) -> Result<Self, StoreError> {
-        let path = checkpoint::path(&files.dir);
-        let file = fs::read(&path).await.during("read", &path)?;
-        let unreadable = |source| StoreError::Unreadable { path: path.clone(), source };
-        let mut next = checkpoint::records(&file);
-        let Record::Start { salt, replay_from: cursor } = next().map_err(unreadable)? else {
-            return Err(unreadable(EnvelopeError::Damaged));
-        };
-        let leases = Leases::default();
-        let (mut replicas, mut as_of, mut leased) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
-        let mut files_in_use = BTreeSet::from([cursor.extent.file]);
-        loop {
-            match next().map_err(unreadable)? {
-                Record::Generation { files } if files.len() == 1 => {
-                    files_in_use.insert(files[0].file);
-                    leased.insert(files[0].id, leases.lease(files[0]));
-                }
-                Record::Replica { id, key, log_start, committed, runs, state, as_of: reflects } => {
-                    let runs = runs
-                        .into_iter()
-                        .map(|summary| Some(Run { summary, lease: leased.get(&summary.extent)?.clone() }));
-                    let runs = runs.collect::<Option<_>>().ok_or_else(|| unreadable(EnvelopeError::Damaged))?;
-                    let listed_end = VecDeque::back(&runs).map_or(Offset(0), |last: &Run| last.summary.end);
-                    replicas
-                        .insert(id, ReplicaIndex { log_start, committed, runs, listed_end, ..ReplicaIndex::new(key) });
-                    as_of.insert(id, reflects);
-                    owner(Recovered::Replica { id, key, state: Some(&state) });
-                }
-                Record::End { next_replica, reflected } => {
-                    let (current, unvouched) = (leases.lease(cursor.extent), VecDeque::new());
-                    return Ok(Self {
-                        owner,
-                        salt,
-                        cursor,
-                        extent_start: cursor,
-                        current,
-                        leases,
-                        replicas,
-                        next_replica,
-                        as_of,
-                        reflected,
-                        files_in_use,
-                        files_followed: BTreeSet::new(),
-                        unvouched,
-                    });
-                }
-                Record::Start { .. } | Record::Generation { .. } => return Err(unreadable(EnvelopeError::Damaged)),
-            }
-        }
-    }
-
-    /// Reads frames for as long as each follows the last. Returns the place where none does, and how far
-    /// the log is known to have been durable.
-    async fn follow_log(&mut self, files: &Files) -> Result<(Cursor, EntryNumber), StoreError> {
-        let (mut at, mut vouched) = (self.cursor, self.reflected);
-        loop {
-            let mut scanner = Scanner::open(files, at.extent.file, self.salt).await?;
-            if scanner.size < at.extent.bytes as usize {
-                let (path, offset) = (scanner.path, scanner.size as u32);
-                return Err(StoreError::Damaged { path, offset, reason: "the file has been shortened" });
-            }
-            scanner.sync().await?;
-            let extent = at.extent;
-            self.files_followed.insert(extent.file);
-            while at.extent == extent {
-                let Some(frame) = scanner.frame(at).await? else {
-                    return Ok((at, vouched.max(scanner.vouched_from(at.offset).await?)));
-                };
-                (at, vouched) = (frame.next(), vouched.max(frame.header.durable));
-                self.unvouched.push_back(frame);
-                while let Some(frame) = self.unvouched.pop_front_if(|frame| frame.at.entry < vouched) {
-                    self.apply(files, &frame)?;
-                }
-                runtime::pace().await;
-            }
-        }
-    }
-
-    /// Applies the last frames up to the first that is torn.
-    fn apply_unvouched(&mut self, files: &Files, vouched: EntryNumber) -> Result<(), StoreError> {
-        while let Some(frame) = self.unvouched.pop_front() {
-            if frame.at.entry >= vouched && !frame.is_whole() {
-                let path = files.path(frame.at.extent.file);
-                tracing::warn!("cut a torn write at byte {} of {}", frame.at.offset, path.display());
-                break;
-            }
-            self.apply(files, &frame)?;
-        }
-        Ok(())
-    }
-
-    fn apply(&mut self, files: &Files, frame: &ScannedFrame) -> Result<(), StoreError> {
-        let damaged = |offset, reason| StoreError::Damaged { path: files.path(frame.at.extent.file), offset, reason };
-        for (number, (entry, offset, bytes)) in (frame.at.entry.0..).map(EntryNumber).zip(frame.entries()) {
-            let is_news = |id| self.as_of.get(&id).is_none_or(|reflected| number >= *reflected);
-            match entry {
-                Entry::Mark | Entry::Seal { .. } => {}
-                Entry::Create { replica: id, key } => {
-                    self.next_replica = self.next_replica.max(ReplicaId(id.0 + 1));
-                    self.replicas.entry(id).or_insert_with(|| {
-                        (self.owner)(Recovered::Replica { id, key, state: None });
-                        ReplicaIndex::new(key)
-                    });
-                }
-                Entry::Delete { replica: id } => {
-                    if self.replicas.remove(&id).is_some() {
-                        (self.owner)(Recovered::Deleted { id });
-                    }
-                }
-                // A replica that the checkpoint lacks was deleted while it was written.
-                Entry::Batch { replica: id, batch } => {
-                    let Some(index) = self.replicas.get_mut(&id) else { continue };
-                    index.unlisted.push(Located { batch, offset });
-                    let header = batch.verify(bytes);
-                    if header.is_none() {
-                        let (key, path) = (index.key, files.path(frame.at.extent.file));
-                        let at = batch.base_offset;
-                        tracing::error!(
-                            "offset {at} of partition {key} is damaged in {}, near byte {offset}",
-                            path.display()
-                        );
-                    }
-                    if is_news(id) {
-                        let (base_offset, leader_epoch) = (batch.base_offset, batch.leader_epoch);
-                        (self.owner)(Recovered::Batch { id, base_offset, leader_epoch, header });
-                    }
-                }
-                Entry::Run { replica, payload, written_ms } => {
-                    if let Some(index) = self.replicas.get_mut(&replica) {
-                        index.listed(&self.current, offset, payload, written_ms);
-                        index.unlisted.shrink_to_fit();
-                    }
-                }
-                Entry::LogStart { replica, start } => {
-                    self.replicas.get_mut(&replica).into_iter().for_each(|index| index.trim(start));
-                }
-                Entry::Truncate { replica: id, end } => {
-                    let Some(index) = self.replicas.get_mut(&id) else { continue };
-                    index.truncate(end);
-                    if is_news(id) {
-                        (self.owner)(Recovered::Truncated { id, end });
-                    }
-                }
-                Entry::Restart { replica: id, start, payload } => {
-                    let Some(index) = self.replicas.get_mut(&id) else { continue };
-                    index.restart(start);
-                    if is_news(id) {
-                        if Payload::of(bytes) != payload {
-                            return Err(damaged(offset, "a replica's state is unreadable"));
-                        }
-                        (self.owner)(Recovered::Restarted { id, start, state: bytes });
-                    }
-                }
-                Entry::Committed { replica, start, end } => {
-                    self.replicas.get_mut(&replica).into_iter().for_each(|index| index.committed = start..end);
-                }
-                Entry::Install { .. } => {
-                    return Err(damaged(offset, "it holds an entry that only a later release writes"));
-                }
-            }
-        }
-        self.cursor = frame.next();
-        if self.cursor.extent != frame.at.extent {
-            (self.extent_start, self.current) = (self.cursor, self.leases.lease(self.cursor.extent));
-            self.files_in_use.insert(self.cursor.extent.file);
-        }
-        Ok(())
     }
 }
