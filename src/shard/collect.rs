@@ -96,14 +96,16 @@ impl Shard {
                 |at: &usize| partition.watchers[*at].is_ready && partition.watchers[*at].cursor.rank == rank;
             let Some(at) = partition.watcher(id).ok().filter(is_current) else { continue };
             let cursor = partition.watchers[at].cursor;
-            let in_range = (partition.replica.log_start()..=partition.replica.log_end()).contains(&cursor.offset);
+            // A consumer whose offset is being deleted waits until that is committed, since it may not happen after all.
+let log = partition.replica.log();
+let in_range = (partition.replica.committed().start..=log.end).contains(&cursor.offset);
             let marks = partition.marks_for(cursor.epoch, cursor.from_follower);
             let marks = marks.and_then(|marks| if in_range { Ok(marks) } else { Err(partition.out_of_range()) });
             let (start, mut bytes, mut available_bytes) = (out.pieces.len(), 0, 0);
             partition.watchers[at].is_ready = false;
             match (marks, partition.stored) {
                 (Err(_), _) => drop(partition.watchers.remove(at)),
-                (Ok(marks), Some((store, replica))) if cursor.offset < marks.high_watermark => {
+                (Ok(marks), Some((store, replica))) if (log.start..marks.high_watermark).contains(&cursor.offset) => {
                     let room = bytes_max.saturating_sub(taken);
                     let limit = Limit { bytes: room.min(cursor.bytes_max as usize), at_least_one: taken == 0 };
                     let has_room = taken == 0 || (room >= ROOM_BYTES_MIN && cold.len() < COLD_READS_MAX);

@@ -45,7 +45,8 @@ impl Shard {
         })
     }
 
-    /// Whole committed batches from the one that holds `from`: at least one, unless `from` is the end.
+    /// Whole committed batches from the one that holds `from`: at least one, unless `from` is the end or is being
+    /// deleted.
     pub async fn read(&self, key: PartitionKey, from: Offset, bytes_max: usize) -> Result<Vec<Bytes>, PartitionError> {
         self.read_within(key, from, Limit { bytes: bytes_max, at_least_one: true }, false).await
     }
@@ -59,9 +60,10 @@ impl Shard {
     ) -> Result<Vec<Bytes>, PartitionError> {
         let locate = || {
             self.with_partition(key, |partition| {
-                let end = partition.marks_for(None, from_follower)?.high_watermark;
-                let in_range = (partition.replica.log_start()..=end).contains(&from);
-                if in_range { Ok((from..end, self.store_of(partition))) } else { Err(partition.out_of_range()) }
+                let Marks { log_start, high_watermark, .. } = partition.marks_for(None, from_follower)?;
+                let stored = self.store_of(partition).filter(|_| from >= partition.replica.log_start());
+                let in_range = (log_start..=high_watermark).contains(&from);
+                if in_range { Ok((from..high_watermark, stored)) } else { Err(partition.out_of_range()) }
             })
         };
         let (offsets, stored) = locate()?;
