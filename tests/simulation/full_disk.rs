@@ -58,7 +58,7 @@ fn a_broker_stops_although_its_log_waits_for_an_extent() {
         builder.push(0, None, Some(&vec![0; 1_040_000]));
         let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
         let topic = TopicProduceData::default().with_name(name).with_partition_data(vec![partition]);
-        let request = ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]);
+        let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic]);
         let answer = connection.send_version(&request, 9).unwrap();
         assert!(runtime::timeout(Duration::from_secs(3), answer).await.is_none(), "the log was not held up");
         assert_eq!(broker.stop().await, Ok(()));
