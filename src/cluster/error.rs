@@ -1,45 +1,40 @@
-//! How the metadata log fails, and how a change to it can.
+//! Why a broker cannot stay in its cluster, and why a request to the controller can fail.
 
-use crate::types::{BrokerId, ClusterId};
-use std::io;
-use std::path::PathBuf;
+use crate::controller::Refusal;
+use crate::metadata::{ReplayError, UnsupportedLevel};
+use crate::peer::{Address, LinkError};
+use crate::store::DirectoryError;
+use crate::types::BrokerId;
 
 /// Each of these stops the broker.
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
-    #[error("cannot use the metadata log at {}: {source}", path.display())]
-    Disk { path: PathBuf, source: io::Error },
-    #[error("cannot read the metadata file {}: {reason}. Restore its directory from a backup", path.display())]
-    Damaged { path: PathBuf, reason: String },
-    #[error(
-        "the metadata log in {} is empty, but this broker has run before. Restore it, or correct metadata.log.dir",
-        path.display()
-    )]
-    Empty { path: PathBuf },
-    #[error(
-        "the metadata log in {} belongs to node {node} of cluster {cluster}, not to node {our_node} of cluster \
-         {our_cluster}. Correct node.id or metadata.log.dir",
-        path.display()
-    )]
-    Foreign { path: PathBuf, cluster: ClusterId, node: BrokerId, our_cluster: ClusterId, our_node: BrokerId },
-    #[error("the metadata log failed: {0}")]
-    Raft(String),
-    #[error("the metadata log is closed")]
-    Stopped,
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error("cannot join the controller at {address}: {source}. Check the quorum's addresses and log.dirs")]
+    Foreign { address: Address, source: LinkError },
+    #[error("the controller sent metadata that does not fit: {0}")]
+    Replay(#[from] ReplayError),
+    #[error(transparent)]
+    Level(#[from] UnsupportedLevel),
+    #[error(transparent)]
+    Directory(#[from] DirectoryError),
 }
 
-impl ClusterError {
-    pub(super) fn raft(error: impl ToString) -> Self {
-        Self::Raft(error.to_string())
-    }
-}
-
-impl From<ClusterError> for io::Error {
-    fn from(error: ClusterError) -> Self {
-        Self::other(error)
-    }
+/// The controller's reason to turn a broker away.
+#[derive(Debug, thiserror::Error, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub enum Rejection {
+    #[error("another running broker has node.id={id}, at {address}. Stop it, or give this one another id")]
+    Duplicate { id: BrokerId, address: Address },
+    #[error(
+        "this process is no longer broker {0}: another process has registered with its node.id, or it was \
+         unregistered, or the quorum was recovered. Unless it was replaced, start it again"
+    )]
+    Superseded(BrokerId),
+    #[error("the controller refuses this broker: {0}")]
+    Refused(Refusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("The controller has stopped. The change may or may not have been made.")]
+#[error("No controller answered in time. The change may or may not have been made.")]
 pub struct Unavailable;

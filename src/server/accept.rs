@@ -26,8 +26,8 @@ const ERROR_PAUSE: Duration = Duration::from_millis(50);
 /// The kernel takes a killed process's rings apart after the process is gone, and until then they hold its listeners.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Also notes in `settings` the ports that the kernel chose.
-pub(super) async fn bind(settings: &mut Settings) -> Result<Vec<Listener>, ServeError> {
+/// Gives the broker's listeners and the controller's. Also notes in `settings` the ports that the kernel chose.
+pub(super) async fn bind(settings: &mut Settings) -> Result<(Vec<Listener>, Option<Listener>), ServeError> {
     let (send, receive) = (settings.send_buffer_bytes, settings.receive_buffer_bytes);
     let bind = async |host: &str, port| {
         // A name such as localhost may have both kinds of address, and clients try IPv4 first.
@@ -36,7 +36,7 @@ pub(super) async fn bind(settings: &mut Settings) -> Result<Vec<Listener>, Serve
         listener.set_buffer_sizes(send, receive).map(|()| listener)
     };
     let mut listeners = Vec::new();
-    for wanted in &mut settings.listeners {
+    for wanted in settings.listeners.iter_mut().chain(&mut settings.controller_listener) {
         let (host, port) = (wanted.bind_host.clone(), wanted.port);
         let listener = bind(&host, port).await.map_err(|source| ServeError::Listen { host, port, source })?;
         if wanted.advertised_port == 0 {
@@ -44,7 +44,8 @@ pub(super) async fn bind(settings: &mut Settings) -> Result<Vec<Listener>, Serve
         }
         listeners.push(listener);
     }
-    Ok(listeners)
+    let controller = listeners.pop_if(|_| settings.controller_listener.is_some());
+    Ok((listeners, controller))
 }
 
 async fn bind_when_free(address: SocketAddr) -> io::Result<Listener> {

@@ -1,0 +1,8 @@
+//! Simulated clusters of real seats, quorums and sessions, whose shards only remember their images.
+
+mod admission;
+mod commands;
+mod elections;
+mod fencing;
+mod rig;
+mod stopping;

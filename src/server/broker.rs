@@ -1,0 +1,76 @@
+//! A node's broker role, from the recovery of its stores to the mark of a clean stop.
+
+use super::{ServeError, accept, announce, shards::ShardThreads};
+use crate::{
+    cluster::{Cluster, ClusterError, Seat},
+    config::Settings,
+    controller::ChangeInSync,
+    runtime::{Task, net::Listener, sync::Receiver},
+    shard::Proposer,
+    store::Directory,
+};
+use futures_util::{FutureExt, future::select};
+use std::{cell::Cell, pin::pin, rc::Rc, sync::Arc};
+
+pub(super) struct Broker {
+    settings: Arc<Settings>,
+    directory: Rc<Directory>,
+    shards: Rc<ShardThreads>,
+    cluster: Rc<Cluster>,
+    expulsion: Cell<Option<Receiver<ClusterError>>>,
+    accepting: Cell<Vec<Task<()>>>,
+}
+
+impl Broker {
+    /// Recovers the stores, and only then calls the controller: a broker is live from its registration on.
+    pub async fn open(
+        settings: Arc<Settings>,
+        directory: Rc<Directory>,
+        seat: Option<Rc<Seat>>,
+    ) -> Result<Self, ServeError> {
+        let shards = Rc::new(ShardThreads::open(&settings, &directory).await?);
+        let (cluster, expulsion) = Cluster::start(settings.clone(), directory.clone(), seat, shards.clone());
+        shards.mailbox.provide(cluster.clone());
+        let proposing = cluster.clone();
+        shards.mailbox.provide(Rc::new(Proposer::new(move |changes| {
+            let cluster = proposing.clone();
+            // A shard learns the outcome from its image, and proposes again if it must.
+            async move { _ = cluster.ask(ChangeInSync(changes)).await }.boxed_local()
+        })));
+        Ok(Self { settings, directory, shards, cluster, expulsion: Some(expulsion).into(), accepting: Cell::default() })
+    }
+
+    /// Returns once it accepts clients.
+    pub async fn start(&self, listeners: Vec<Listener>) {
+        announce::while_waiting(self.cluster.joined(), || self.cluster.obstacles()).await;
+        self.shards.start_fronts().await;
+        self.accepting.set(accept::start(&self.shards.mailbox, &self.settings, listeners));
+    }
+
+    /// Only one caller may wait.
+    pub async fn failed(&self) -> ServeError {
+        let expulsion = self.expulsion.take().expect("one caller");
+        let expelled = async {
+            match expulsion.await {
+                Some(error) => error.into(),
+                None => std::future::pending().await,
+            }
+        };
+        select(pin!(self.shards.failed().map(ServeError::StoreFailed)), pin!(expelled)).await.factor_first().0
+    }
+
+    pub async fn leave(&self) {
+        self.cluster.leave().await;
+    }
+
+    pub async fn close(&self) -> Result<(), ServeError> {
+        self.accepting.take();
+        self.cluster.stop();
+        // A crash that no controller has been told of must not be forgotten.
+        let owes_nothing = self.cluster.is_registered() || self.directory.stopped_cleanly();
+        if self.shards.stop().await && owes_nothing {
+            self.directory.mark_stopped_cleanly().await?;
+        }
+        Ok(())
+    }
+}
