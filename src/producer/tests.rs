@@ -123,3 +123,29 @@ fn a_snapshot_still_recognises_repeats() {
     log.producers = rkyv::from_bytes::<_, rkyv::rancor::Error>(&bytes).unwrap();
     assert_eq!([log.send(2, 0, 0, 3), log.send(1, 0, 8, 1)], [duplicate(0, 3), duplicate(3, 4)]);
 }
+
+#[test]
+fn after_a_truncation_every_batch_in_flight_is_either_repeated_or_next() {
+    for kept in 3..=8 {
+        let mut log = Log::default();
+        (0..8).for_each(|sequence| assert_eq!(log.send(1, 0, sequence, 1), APPEND));
+        log.end = Offset(kept.into());
+        log.producers.truncate(log.end);
+        assert_eq!(log.send(1, 0, kept + 1, 1), out_of_order(kept, kept + 1));
+        for sequence in 3..8 {
+            let expected = if sequence < kept { duplicate(sequence.into(), (sequence + 1).into()) } else { APPEND };
+            assert_eq!(log.send(1, 0, sequence, 1), expected, "{kept} kept");
+        }
+    }
+}
+
+#[test]
+fn a_refused_batch_lets_no_later_one_ahead_but_an_earlier_one() {
+    let mut log = Log::default();
+    let mut builder = Builder::default();
+    builder.set_producer(Some(Producer { id: ProducerId(1), epoch: ProducerEpoch(0), base_sequence: 1 }));
+    builder.push(0, None, None);
+    log.producers.await_retry(builder.finish().header(), 0);
+    assert_eq!(log.send(1, 0, 2, 1), out_of_order(1, 2));
+    assert_eq!([0, 1, 2].map(|sequence| log.send(1, 0, sequence, 1)), [APPEND; 3]);
+}

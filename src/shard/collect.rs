@@ -97,8 +97,8 @@ impl Shard {
             let Some(at) = partition.watcher(id).ok().filter(is_current) else { continue };
             let cursor = partition.watchers[at].cursor;
             // A consumer whose offset is being deleted waits until that is committed, since it may not happen after all.
-let log = partition.replica.log();
-let in_range = (partition.replica.committed().start..=log.end).contains(&cursor.offset);
+            let log = partition.replica.log();
+            let in_range = (partition.replica.committed().start..=log.end).contains(&cursor.offset);
             let marks = partition.marks_for(cursor.epoch, cursor.from_follower);
             let marks = marks.and_then(|marks| if in_range { Ok(marks) } else { Err(partition.out_of_range()) });
             let (start, mut bytes, mut available_bytes) = (out.pieces.len(), 0, 0);
