@@ -13,7 +13,7 @@ pub mod envelope;
 mod error;
 mod extents;
 mod fill;
-mod format;
+pub mod format;
 mod index;
 mod log;
 mod read;

@@ -10,12 +10,14 @@ use penstock::{
     },
     server,
 };
-use std::{net::SocketAddr, time::Duration};
+use std::{cell::Cell, net::SocketAddr, time::Duration};
 
 /// How the name of an extent file ends.
 pub const EXTENT: &str = ".extent";
 pub const PORT: u16 = 9092;
 const EXIT_TIME_MAX: Duration = Duration::from_secs(30);
+
+pub type Pairs = Vec<(&'static str, String)>;
 
 /// What stays the same across the restarts of one seed, most of the time.
 pub struct Installation {
@@ -23,15 +25,17 @@ pub struct Installation {
     shards: usize,
     extent_bytes: u64,
     offsets_partitions: u32,
+    /// What makes it a node of a cluster. These come last, and win.
+    role: Pairs,
 }
 
 pub struct Broker {
     pub process: Process<Result<(), String>>,
-    stop: Option<Sender<()>>,
+    stop: Cell<Option<Sender<()>>>,
 }
 
-fn any_shard_count() -> usize {
-    pick(&[1, 1, 1, 2, 2, 2, 3, 3, 8])
+fn any_shard_count(role: &Pairs) -> usize {
+    pick(if role.is_empty() { &[1, 1, 1, 2, 2, 2, 3, 3, 8][..] } else { &[1, 1, 1, 2, 2, 3] })
 }
 
 fn any_extent_size() -> u64 {
@@ -40,12 +44,17 @@ fn any_extent_size() -> u64 {
 
 impl Installation {
     pub fn new(host: Host) -> Self {
-        Self { host, shards: any_shard_count(), extent_bytes: any_extent_size(), offsets_partitions: pick(&[1, 3]) }
+        Self::in_role(host, Pairs::new())
+    }
+
+    pub fn in_role(host: Host, role: Pairs) -> Self {
+        let (shards, extent_bytes) = (any_shard_count(&role), any_extent_size());
+        Self { host, shards, extent_bytes, offsets_partitions: pick(&[1, 3]), role }
     }
 
     pub fn start(&mut self) -> Broker {
         if one_in(4) {
-            self.shards = any_shard_count();
+            self.shards = any_shard_count(&self.role);
         }
         if one_in(10) {
             self.extent_bytes = any_extent_size();
@@ -61,7 +70,8 @@ impl Installation {
             ("offsets.topic.num.partitions", self.offsets_partitions.to_string()),
             ("auto.create.topics.enable", "false".into()),
         ];
-        let mut settings = Settings::from_pairs(&pairs.each_ref().map(|(key, value)| (*key, value.as_str()))).unwrap();
+        let pairs: Vec<_> = pairs.iter().chain(&self.role).map(|(key, value)| (*key, value.as_str())).collect();
+ let mut settings = Settings::from_pairs(&pairs).unwrap();
         // Less than an operator may set, so that the cache evicts and the budgets run out.
         settings.memory_bytes = self.shards * (pick(&[1, 1, 2, 32]) << 20);
         tracing::info!("starting with {} bytes of memory and {pairs:?}", settings.memory_bytes);
@@ -73,17 +83,19 @@ impl Installation {
         };
         let process =
             self.host.start(async { server::run(settings, stopped).await.map_err(|error| error.to_string()) });
-        Broker { process, stop: Some(stop) }
+        Broker { process, stop: Cell::new(Some(stop)) }
     }
 }
 
 impl Broker {
     /// As `SIGTERM`.
-    pub fn ask_to_stop(&mut self) {
-        self.stop.take().expect("asked once").send(());
+    pub fn ask_to_stop(&self) {
+        if let Some(stop) = self.stop.take() {
+            stop.send(());
+        }
     }
 
-    pub async fn stop(&mut self) -> Result<(), String> {
+    pub async fn stop(&self) -> Result<(), String> {
         self.ask_to_stop();
         self.exit().await
     }

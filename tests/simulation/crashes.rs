@@ -4,9 +4,10 @@
 use crate::{
     audit,
     broker::{Broker, EXTENT, Installation},
+    caller::Caller,
     dice::{self, magnitude, one_in, pick, within},
     producer,
-    run::{Caller, Phase, Run, expect_progress, unless_it_exits},
+    run::{Phase, Run, expect_progress, unless_it_exits},
     seeds::Tally,
 };
 use penstock::runtime::{
@@ -22,34 +23,34 @@ const TARGETS: [&str; 4] = ["", EXTENT, EXTENT, ".new"];
 pub async fn scenario(sim: Sim, unsynced: Option<&'static str>) -> Tally {
     let mut installation = Installation::new(sim.add_host());
     let run = Run::new(installation.host.clone());
-    unsynced.inspect(|ending| run.host.disk().ignore_syncs(ending));
+    unsynced.inspect(|ending| run.host().disk().ignore_syncs(ending));
     let clients = run.start_clients();
     for life in 0..within(2..=6) {
-        let mut broker = installation.start();
+        let broker = installation.start();
         run.restarted();
         run.count("starts", 1);
         if one_in(4) {
             interrupt_recovery(&run, &broker).await;
         } else {
             expect_progress(&broker, "a start", run.connect()).await;
-            let reads = run.host.disk().counts().direct_reads;
+            let reads = run.host().disk().counts().direct_reads;
             expect_progress(&broker, "some work", work(&run)).await;
-            let cold_reads = run.host.disk().counts().direct_reads - reads;
+            let cold_reads = run.host().disk().counts().direct_reads - reads;
             run.count("cold reads under load", cold_reads);
             run.count("cold reads before any restart", if life == 0 { cold_reads } else { 0 });
-            end(&run, &mut broker).await;
+            end(&run, &broker).await;
         }
-        run.host.disk().heal();
+        run.host().disk().heal();
         // What the broker sent last arrives. Then the clients are spared the wait for their time-outs.
         runtime::sleep(Duration::from_millis(25)).await;
         while sim.test_host().reset_a_connection() {}
     }
-    let mut broker = installation.start();
+    let broker = installation.start();
     run.restarted();
     run.finish_clients(&broker, clients).await;
-    check_recovered(&run, &mut broker).await;
+    check_recovered(&run, &broker).await;
 
-    let counts = run.host.disk().counts();
+    let counts = run.host().disk().counts();
     run.count("disk errors", counts.errors);
     run.count("disk syncs", counts.syncs);
     run.count("power cuts", counts.power_cuts);
@@ -62,8 +63,8 @@ pub async fn scenario(sim: Sim, unsynced: Option<&'static str>) -> Tally {
 /// From the first frame of each extent file, whose header holds the extent's place in its store's log.
 fn count_extents(run: &Run) {
     let mut stores = BTreeMap::<_, Vec<u64>>::new();
-    for path in run.host.disk().files().into_iter().filter(|path| path.to_string_lossy().ends_with(EXTENT)) {
-        let bytes = run.host.disk().durable_bytes(&path).unwrap();
+    for path in run.host().disk().files().into_iter().filter(|path| path.to_string_lossy().ends_with(EXTENT)) {
+        let bytes = run.host().disk().durable_bytes(&path).unwrap();
         if bytes.get(4..8) == Some(b"PSF1") {
             let id = u32::from_le_bytes(bytes[32..36].try_into().unwrap());
             // A power cut may have garbled it.
@@ -77,7 +78,7 @@ fn count_extents(run: &Run) {
     }
 }
 
-async fn check_recovered(run: &Rc<Run>, broker: &mut Broker) {
+async fn check_recovered(run: &Rc<Run>, broker: &Broker) {
     expect_progress(broker, "writes", producer::produce_everywhere(run)).await;
     expect_progress(broker, "reads", audit::insist_on_everything(&mut Caller::new(run))).await;
     let connections_closed = async {
@@ -90,7 +91,7 @@ async fn check_recovered(run: &Rc<Run>, broker: &mut Broker) {
 }
 
 async fn after_operations(run: &Run, count: i64, ending: &str) {
-    runtime::timeout(run.think_time * 30, run.host.disk().after_operations(count as u64, ending)).await;
+    runtime::timeout(run.think_time * 30, run.host().disk().after_operations(count as u64, ending)).await;
     dice::pause(Duration::from_micros(500)).await;
 }
 
@@ -100,11 +101,11 @@ async fn work(run: &Run) {
     for _ in 0..if one_in(12) { 10 } else { magnitude(4) } {
         after_operations(run, within(1..=50), EXTENT).await;
         match within(0..=7) {
-            0 | 1 => run.count("connections reset", run.host.reset_a_connection().into()),
-            2 => run.host.pause(Duration::from_millis(magnitude(50) as u64)),
+            0 | 1 => run.count("connections reset", run.host().reset_a_connection().into()),
+            2 => run.host().pause(Duration::from_millis(magnitude(50) as u64)),
             3 => {
                 run.clock_peak_ms();
-                run.host.shift_wall_clock(within(-2000..=2000));
+                run.host().shift_wall_clock(within(-2000..=2000));
             }
             4 => {
                 run.enter(Phase::Quiet);
@@ -121,19 +122,19 @@ async fn work(run: &Run) {
 
 async fn interrupt_recovery(run: &Run, broker: &Broker) {
     run.count("starts interrupted", 1);
-    let interruption = run.host.disk().after_operations(magnitude(200) as u64, "");
+    let interruption = run.host().disk().after_operations(magnitude(200) as u64, "");
     expect_progress(broker, "a start", runtime::timeout(Duration::from_millis(200), interruption)).await;
     if one_in(4) { fail_disk(run, broker).await } else { crash(run, broker).await }
 }
 
-async fn end(run: &Run, broker: &mut Broker) {
+async fn end(run: &Run, broker: &Broker) {
     match within(0..=9) {
         0 => {
             tracing::info!("stopping");
             run.count("clean stops", 1);
             broker.stop().await.expect("no progress: a clean stop failed");
             if one_in(2) {
-                run.host.cut_power();
+                run.host().cut_power();
             }
         }
         1 => {
@@ -158,14 +159,14 @@ async fn crash(run: &Run, broker: &Broker) {
         dice::pause(Duration::from_millis(5)).await;
     }
     tracing::info!("cutting the power");
-    run.host.cut_power();
+    run.host().cut_power();
 }
 
 /// A failed write or sync of an extent must end the broker. Other errors it may live through.
 async fn fail_disk(run: &Run, broker: &Broker) {
     // Or the error might go to a write of the process before.
-    run.host.drained().await;
-    let disk = run.host.disk();
+    run.host().drained().await;
+    let disk = run.host().disk();
     let (errors, target) = (disk.counts().errors, pick(&TARGETS));
     let access = pick(&[Some(Access::Write), Some(Access::Sync), Some(Access::Sync), Some(Access::Read), None]);
     tracing::info!("failing {access:?} on *{target}");
@@ -180,6 +181,6 @@ async fn fail_disk(run: &Run, broker: &Broker) {
     run.count("exits after a disk error", 1);
     // If the write that failed was acknowledged, this loses it.
     if one_in(2) {
-        run.host.cut_power_with(&[Fate::Drop]);
+        run.host().cut_power_with(&[Fate::Drop]);
     }
 }

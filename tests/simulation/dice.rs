@@ -24,3 +24,8 @@ pub fn magnitude(most: i64) -> i64 {
 pub async fn pause(most: Duration) {
     runtime::sleep(Duration::from_micros(magnitude(most.as_micros() as i64) as u64)).await;
 }
+
+pub fn shuffled<T>(mut items: Vec<T>) -> Vec<T> {
+    fastrand::Rng::with_seed(runtime::random()).shuffle(&mut items);
+    items
+}

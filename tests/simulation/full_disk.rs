@@ -25,7 +25,7 @@ fn the_metadata_log_gives_up_its_reserve_and_takes_it_back() {
         let mut installation = Installation::new(sim.add_host());
         let run = Run::new(installation.host.clone());
         let _broker = installation.start();
-        let (connection, disk) = (run.connect().await, run.host.disk());
+        let (connection, disk) = (run.connect().await, run.host().disk());
         let has_reserve = || disk.files().iter().any(|path| path.ends_with("metadata/reserve"));
         create_topic(&connection, &TopicName("first".into())).await;
         assert!(has_reserve());
@@ -49,11 +49,11 @@ fn a_broker_stops_although_its_log_waits_for_an_extent() {
     sim::run(0, async |sim| {
         let mut installation = Installation::new(sim.add_host());
         let run = Run::new(installation.host.clone());
-        let mut broker = installation.start();
+        let broker = installation.start();
         let (connection, name) = (run.connect().await, TopicName("t".into()));
         create_topic(&connection, &name).await;
 
-        run.host.disk().fill();
+        run.host().disk().fill();
         let mut builder = Builder::default();
         builder.push(0, None, Some(&vec![0; 1_040_000]));
         let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));

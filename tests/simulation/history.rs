@@ -12,6 +12,10 @@ pub const LOSS: &str = "loss";
 pub struct History {
     /// Every life of every topic whose creation is known.
     pub topics: BTreeMap<TopicId, Topic>,
+    /// Names that are not used again, because a request for an earlier life may still arrive.
+    pub retired_names: BTreeSet<TopicName>,
+    /// Partitions of buffered topics that had an election which may have lost records.
+    pub forfeited: BTreeSet<PartitionKey>,
     producer_ids: BTreeSet<i64>,
 }
 
@@ -24,6 +28,11 @@ pub struct Topic {
     pub doomed: bool,
     /// The value of `max.message.bytes` that was last acknowledged.
     pub message_bytes_max: i64,
+    /// Earlier values, whose requests may still arrive.
+    pub stray_values: Vec<i64>,
+    /// A request that names it may still arrive.
+    pub has_strays: bool,
+    pub is_buffered: bool,
     pub partitions: Vec<Partition>,
 }
 
@@ -33,9 +42,18 @@ pub struct Retention {
     pub bytes: Option<i64>,
 }
 
+impl Topic {
+    pub fn may_have_value(&self, value: Option<&str>) -> bool {
+        let value = value.and_then(|value| value.parse().ok());
+        value.is_some_and(|value| value == self.message_bytes_max || self.stray_values.contains(&value))
+    }
+}
+
 impl History {
     pub fn partition(&mut self, key: PartitionKey) -> &mut Partition {
-        &mut self.topics.get_mut(&key.topic).expect("a known topic").partitions[key.index as usize]
+        let partition = &mut self.topics.get_mut(&key.topic).expect("a known topic").partitions[key.index as usize];
+        partition.is_forfeited = self.forfeited.contains(&key);
+        partition
     }
 
     pub fn live_topics(&self) -> impl Iterator<Item = (TopicId, &Topic)> {

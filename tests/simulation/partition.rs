@@ -1,11 +1,11 @@
 //! The history of one partition. Every batch is unique, and is compared byte for byte.
 //! - No loss: the log start rises only as far as DeleteRecords and retention allow, and reads leave no gap.
 //! - One value per offset, and one offset per value: all acknowledgements and reads agree.
-//! - Nothing invented: a batch that is read was sent to this partition.
+//! - Nothing invented: a batch that is read was sent to this partition, and not refused.
 //! - Order: a batch lands above all that was known when it was first sent, and in its stream's order.
 //! - Marks never fall below what any client had been told when the request was sent.
 
-use crate::history::{LOSS, Retention};
+use crate::{history::{LOSS, Retention}, truth::AsOf};
 use bytes::Bytes;
 use penstock::{
     batch::{self, Header},
@@ -23,6 +23,8 @@ pub struct Partition {
     pub high_watermark: Mark,
     /// The furthest that DeleteRecords was asked to go.
     pub deletable_before: i64,
+    /// It may have lost records, so only what is read of it is still checked, for invention.
+    pub is_forfeited: bool,
     retention: Retention,
     sent: Vec<Sent>,
     by_content: BTreeMap<Bytes, usize>,
@@ -36,6 +38,7 @@ struct Sent {
     offset_min: i64,
     offset: Option<i64>,
     leader_epoch: Option<i32>,
+    is_refused: bool,
 }
 
 /// The highest value that clients knew of, over time.
@@ -47,8 +50,8 @@ impl Mark {
         self.0.last().map_or(0, |(_, value)| *value)
     }
 
-    fn known_before(&self, time: Instant) -> i64 {
-        self.0.iter().rfind(|(since, _)| *since < time).map_or(0, |(_, value)| *value)
+    fn known_before(&self, time: AsOf) -> i64 {
+        self.0.iter().rfind(|(since, _)| Some(*since) < time).map_or(0, |(_, value)| *value)
     }
 
     fn raise(&mut self, value: i64) {
@@ -61,19 +64,28 @@ impl Mark {
 impl Partition {
     pub fn new(key: PartitionKey, retention: Retention) -> Self {
         let (log_start, high_watermark, sent, by_content, by_offset) = Default::default();
-        Self { key, log_start, high_watermark, deletable_before: 0, retention, sent, by_content, by_offset }
+        Self { key, log_start, high_watermark, deletable_before: 0, is_forfeited: false, retention, sent, by_content, by_offset }
     }
 
     /// Notes a batch before its first send, and returns its number.
     pub fn sending(&mut self, batch: &Bytes, stream: u64) -> usize {
         let (header, offset_min) = (Header::parse(batch).unwrap(), self.high_watermark.known());
         assert!(self.by_content.insert(batch.slice(OWN_BYTES..), self.sent.len()).is_none());
-        self.sent.push(Sent { header, stream, offset_min, offset: None, leader_epoch: None });
+        self.sent.push(Sent { header, stream, offset_min, offset: None, leader_epoch: None, is_refused: false });
         self.sent.len() - 1
+    }
+
+    /// The only send of a batch got an error which promises that nothing was appended.
+    pub fn refused(&mut self, number: usize) {
+        assert!(self.sent[number].offset.is_none(), "invention: batch {number} of {} was read, yet refused", self.key);
+        self.sent[number].is_refused = true;
     }
 
     /// An acknowledgement or a read says where a batch is.
     pub fn placed(&mut self, number: usize, offset: i64) {
+        if self.is_forfeited {
+            return;
+        }
         let (key, sent) = (self.key, &self.sent[number]);
         if let Some(known) = sent.offset {
             return assert_eq!(known, offset, "repeat: batch {number} of {key} is at two offsets");
@@ -102,35 +114,36 @@ impl Partition {
             let (base, end) = (header.base_offset.0, header.end().0);
             let number = self.by_content.get(&bytes[OWN_BYTES..]).copied();
             let number = number.unwrap_or_else(|| panic!("invention: nobody sent the batch at {base} of {key}"));
+            assert!(!self.sent[number].is_refused, "invention: the batch at {base} of {key} had been refused");
             assert!(base <= position, "{LOSS}: a read of {key} skipped from {position} to {base}");
             assert!(base == position || position == first && position < end, "order: {key} went back to {base}");
             assert!(end <= high_watermark, "marks: {key} served up to {end}, above its watermark {high_watermark}");
             self.placed(number, base);
             let epoch = *self.sent[number].leader_epoch.get_or_insert(header.leader_epoch.0);
-            assert_eq!(epoch, header.leader_epoch.0, "invention: the epoch at {base} of {key} changed");
+            assert!(epoch == header.leader_epoch.0 || self.is_forfeited, "invention: the epoch at {base} of {key} changed");
             (position, records) = (end, rest);
         }
         position
     }
 
-    pub fn told_high_watermark(&mut self, value: i64, asked: Instant) {
-        let known = self.high_watermark.known_before(asked);
+    pub fn told_high_watermark(&mut self, value: i64, asked: AsOf) {
+        let known = self.high_watermark.known_before(asked.filter(|_| !self.is_forfeited));
         assert!(value >= known, "{LOSS}: the high watermark of {} fell from {known} to {value}", self.key);
         let most: i64 = self.sent.iter().map(|sent| i64::from(sent.header.offset_count)).sum();
-        assert!(value <= most, "invention: {} ends at {value}, but was sent {most} records", self.key);
+        assert!(value <= most || self.is_forfeited, "invention: {} ends at {value}, but was sent {most} records", self.key);
         self.high_watermark.raise(value);
     }
 
-    /// `clock_ms` is the latest that the broker's wall clock has ever shown.
-    pub fn told_log_start(&mut self, value: i64, asked: Instant, clock_ms: i64) {
-        let known = self.log_start.known_before(asked);
+    /// `clock_ms` is the latest that a broker's wall clock has ever shown.
+    pub fn told_log_start(&mut self, value: i64, asked: AsOf, clock_ms: i64) {
+        let known = self.log_start.known_before(asked.filter(|_| !self.is_forfeited));
         assert!(value >= known, "marks: the log start of {} fell from {known} to {value}", self.key);
         self.told_gone_before(value, clock_ms);
     }
 
     pub fn told_gone_before(&mut self, start: i64, clock_ms: i64) {
         let allowed = self.log_start.known().max(self.deletable_before);
-        if start > allowed {
+        if start > allowed && !self.is_forfeited {
             let (key, retention) = (self.key, self.retention);
             let may_go = |(&offset, &number): (&i64, &usize)| {
                 let later = self.sent.iter().filter(|sent| sent.offset.is_none_or(|theirs| theirs > offset));

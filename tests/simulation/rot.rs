@@ -4,8 +4,9 @@
 use crate::{
     audit,
     broker::{EXTENT, Installation},
+    caller::Caller,
     dice::{magnitude, one_in, pick, within},
-    run::{Caller, Run, expect_progress, unless_it_exits},
+    run::{Run, expect_progress, unless_it_exits},
     seeds::Tally,
 };
 use penstock::runtime::{self, BLOCK, sim::Sim};
@@ -17,17 +18,17 @@ const QUIET: Duration = Duration::from_secs(3);
 pub async fn scenario(sim: Sim) -> Tally {
     let mut installation = Installation::new(sim.add_host());
     let run = Run::new(installation.host.clone());
-    let mut broker = installation.start();
+    let broker = installation.start();
     let clients = run.start_clients();
     expect_progress(&broker, "a start", run.connect()).await;
-    expect_progress(&broker, "some work", run.host.disk().after_operations(within(20..=200) as u64, "")).await;
+    expect_progress(&broker, "some work", run.host().disk().after_operations(within(20..=200) as u64, "")).await;
     run.finish_clients(&broker, clients).await;
     if one_in(2) {
         broker.stop().await.expect("no progress: a clean stop failed");
     } else {
         // Retention writes too, until it has removed all that it may.
         runtime::sleep(QUIET * 2).await;
-        run.host.cut_power();
+        run.host().cut_power();
     }
     let mut damaged = Vec::new();
     (0..magnitude(3)).for_each(|_| flip_a_bit(&run, &mut damaged));
@@ -48,7 +49,7 @@ pub async fn scenario(sim: Sim) -> Tally {
                 run.count("starts refused", 1);
             }
         }
-        run.host.cut_power();
+        run.host().cut_power();
     }
     run.take_tally()
 }
@@ -56,7 +57,7 @@ pub async fn scenario(sim: Sim) -> Tally {
 /// Mostly in an extent, and often near the start of a block, where the headers are. A directory is `damaged` only once:
 /// damage to both the last mark and the frame before it cannot be told from a torn write.
 fn flip_a_bit(run: &Run, damaged: &mut Vec<PathBuf>) {
-    let (disk, ending) = (run.host.disk(), pick(&["", EXTENT, EXTENT, EXTENT]));
+    let (disk, ending) = (run.host().disk(), pick(&["", EXTENT, EXTENT, EXTENT]));
     let mut blocks = Vec::new();
     let may_rot =
         |path: &PathBuf| path.to_string_lossy().ends_with(ending) && !damaged.contains(&path.with_file_name(""));

@@ -1,20 +1,23 @@
-//! What the clients of one seed share, and how they reach the broker.
+//! What the clients of one seed share.
 
 use crate::{
     admin,
     broker::{Broker, PORT},
+    caller::RETRY_PAUSE,
     commits::{self, Commits},
     consumer,
     dice::{self, one_in, pick, within},
     history::History,
     producer,
     seeds::Tally,
+    truth::{AsOf, Truth},
 };
 use futures_util::future::{Either, join_all, select};
-use kafka_protocol::{ResponseError, protocol::Request};
+use kafka_protocol::ResponseError;
 use penstock::{
     client::{Connection, Options},
     runtime::{self, Task, sim::Host, sync::Notify},
+    types::{BrokerId, LeaderEpoch, PartitionKey},
 };
 use std::{
     cell::{Cell, RefCell},
@@ -25,13 +28,17 @@ use std::{
 };
 
 /// With no faults, anything is done within this time.
-const PROGRESS_TIME_MAX: Duration = Duration::from_secs(60);
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
-/// A request whose answer was lost has by then taken effect, or never will.
+pub const PROGRESS_TIME_MAX: Duration = Duration::from_secs(60);
+/// A request to a lone broker whose answer was lost has by then taken effect, or never will.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub struct Run {
-    pub host: Host,
+    /// Of the brokers, whose ids count from 1.
+    pub hosts: Vec<Host>,
+    pub truth: RefCell<Truth>,
+    /// Every partition is to have two copies at all times, so that a disk may be lost.
+    pub is_redundant: bool,
+    pub request_timeout: Duration,
     pub history: RefCell<History>,
     pub commits: RefCell<Commits>,
     /// The largest batch of this seed, and the longest that a producer waits between requests.
@@ -54,21 +61,42 @@ pub enum Phase {
 
 impl Run {
     pub fn new(host: Host) -> Rc<Self> {
-        let (history, commits, starts, changed, clock_peak_ms, tally) = Default::default();
-        let batch_bytes_max = pick(&[300, 10_000, 40_000, 100_000, 300_000]);
+        Self::of(vec![host], false, Duration::from_secs(5))
+    }
+
+    pub fn of(hosts: Vec<Host>, is_redundant: bool, request_timeout: Duration) -> Rc<Self> {
+        let (truth, history, commits, starts, changed, clock_peak_ms, tally) = Default::default();
+        let sizes = if hosts.len() > 1 { [300, 300, 5000, 20_000, 80_000] } else { [300, 10_000, 40_000, 100_000, 300_000] };
+        let batch_bytes_max = pick(&sizes);
         let (think_time, phase) = (Duration::from_millis(pick(&[1, 8, 30])), Cell::new(Phase::Busy));
         Rc::new(Self {
-            host,
-            history,
-            commits,
-            batch_bytes_max,
-            think_time,
-            phase,
-            starts,
-            changed,
-            clock_peak_ms,
-            tally,
+            hosts, truth, is_redundant, request_timeout, history, commits, batch_bytes_max, think_time, phase, starts, changed, clock_peak_ms, tally,
         })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.hosts.len() > 1
+    }
+
+    /// Of a lone broker.
+    pub fn host(&self) -> &Host {
+        &self.hosts[0]
+    }
+
+    pub fn broker_ids(&self) -> Vec<BrokerId> {
+        (1..=self.hosts.len() as i32).map(BrokerId).collect()
+    }
+
+    /// For a request that is sent to `broker` now. `epoch` is the one that the request insists on, or -1.
+    pub fn as_of(&self, key: PartitionKey, broker: BrokerId, epoch: i32) -> AsOf {
+        let is_acting = |(leader, acting): (BrokerId, LeaderEpoch)| leader == broker && (epoch < 0 || epoch == acting.0);
+        (!self.is_cluster() || self.truth.borrow().acting_leader(key).is_some_and(is_acting)).then(runtime::now)
+    }
+
+    /// A client has been told of a leader.
+    pub fn check_leader(&self, key: PartitionKey, leader: BrokerId, epoch: i32) {
+        let elected = self.truth.borrow().reigns.get(&(key, LeaderEpoch(epoch))).and_then(|reign| reign.leader);
+        assert_eq!(Some(leader), elected, "leadership: a client was told of another leader of {key} in epoch {epoch}");
     }
 
     pub fn start_clients(self: &Rc<Self>) -> Vec<Task<()>> {
@@ -106,9 +134,18 @@ impl Run {
         self.changed.notify_all();
     }
 
-    /// The latest time that the broker's wall clock has shown. Call it before turning that clock back.
+    pub fn starts(&self) -> u64 {
+        self.starts.get()
+    }
+
+    /// Waits until a request that was sent after that many starts can no longer take effect.
+    pub async fn settle(&self, starts: u64) {
+        runtime::timeout(SETTLING_TIME, self.changed.until(|| self.starts.get() != starts)).await;
+    }
+
+    /// The latest time that a broker's wall clock has shown. Call it before turning that clock back.
     pub fn clock_peak_ms(&self) -> i64 {
-        self.clock_peak_ms.update(|peak| peak.max(self.host.wall_clock_ms()));
+        self.clock_peak_ms.update(|peak| self.hosts.iter().map(Host::wall_clock_ms).fold(peak, i64::max));
         self.clock_peak_ms.get()
     }
 
@@ -120,12 +157,17 @@ impl Run {
         self.tally.take()
     }
 
+    pub async fn try_connect(&self, broker: BrokerId) -> Option<Connection> {
+        let options = Options { request_timeout: self.request_timeout, ..Options::default() };
+        let connected = Connection::connect(SocketAddr::new(self.hosts[broker.0 as usize - 1].ip(), PORT), &options).await;
+        connected.inspect_err(|error| assert!(error.is_retriable(), "protocol: {error}")).ok()
+    }
+
+    /// To a lone broker, once it is up.
     pub async fn connect(&self) -> Connection {
-        let options = Options { request_timeout: Duration::from_secs(5), ..Options::default() };
         loop {
-            match Connection::connect(SocketAddr::new(self.host.ip(), PORT), &options).await {
-                Ok(connection) => return connection,
-                Err(error) => assert!(error.is_retriable(), "protocol: {error}"),
+            if let Some(connection) = self.try_connect(BrokerId(1)).await {
+                return connection;
             }
             dice::pause(RETRY_PAUSE).await;
             runtime::sleep(RETRY_PAUSE).await;
@@ -156,49 +198,4 @@ pub fn succeeded(what: &str, code: i16) -> bool {
     let error = ResponseError::try_from_code(code);
     assert!(error.is_none_or(|error| error.is_retriable()), "protocol: {what} failed with {error:?}");
     error.is_none()
-}
-
-/// Makes one request at a time, and never lets one overtake an earlier one whose answer was lost.
-pub struct Caller {
-    pub run: Rc<Run>,
-    connection: Option<(Connection, u64)>,
-}
-
-impl Caller {
-    pub fn new(run: &Rc<Run>) -> Self {
-        Self { run: run.clone(), connection: None }
-    }
-
-    /// `None` if the outcome is unknown.
-    pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Response> {
-        let run = &self.run;
-        let (connection, starts) = match self.connection.take() {
-            Some(connected) => connected,
-            None => (run.connect().await, run.starts.get()),
-        };
-        match async { connection.send_version(request, version)?.await }.await {
-            Ok(response) => {
-                self.connection = Some((connection, starts));
-                return Some(response);
-            }
-            Err(error) => assert!(error.is_retriable(), "protocol: {error}"),
-        }
-        runtime::timeout(SETTLING_TIME, run.changed.until(|| run.starts.get() != starts)).await;
-        None
-    }
-
-    /// Asks until `accept` makes something of the answer.
-    pub async fn insist<R: Request, T>(
-        &mut self,
-        request: &R,
-        version: i16,
-        mut accept: impl FnMut(R::Response) -> Option<T>,
-    ) -> T {
-        loop {
-            if let Some(accepted) = self.call(request, version).await.and_then(&mut accept) {
-                return accepted;
-            }
-            runtime::sleep(RETRY_PAUSE).await;
-        }
-    }
 }

@@ -1,46 +1,96 @@
 //! Which seeds a test runs, and what they added up to.
 
+use penstock::runtime::{
+    self,
+    sim::{self, Sim},
+};
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
-    env,
+    env, fmt,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::Mutex,
+    thread,
     time::{Duration, Instant},
 };
-
-const FAILURES_MAX: usize = 10;
+use tracing_subscriber::fmt::format::Writer;
 
 /// How often each thing happened.
 pub type Tally = BTreeMap<&'static str, u64>;
 
-/// Runs the selected seeds, or else as many as fit in `time`.
-pub fn check(time: Duration, scenario: impl Fn(u64) -> Tally) {
-    if env::var_os("PENSTOCK_LOG").is_some() {
-        let _ = tracing_subscriber::fmt().without_time().with_test_writer().try_init();
-    }
-    let (began, selected) = (Instant::now(), selected());
-    let (mut total, mut count, mut failures) = (Tally::new(), 0, Vec::new());
-    for seed in selected.clone().unwrap_or(0..u64::MAX) {
-        match attempt(|| scenario(seed)) {
-            Ok(tally) => tally.into_iter().for_each(|(what, times)| *total.entry(what).or_default() += times),
-            Err(message) => failures.push(format!("PENSTOCK_SEEDS={seed}: {message}")),
-        }
-        count += 1;
-        if failures.len() == FAILURES_MAX || selected.is_none() && began.elapsed() > time {
-            break;
-        }
-    }
-    println!("{count} seeds, {:.1?} each. An average seed:", began.elapsed() / count);
-    total.iter().for_each(|(what, times)| println!("{:12.2} {what}", *times as f64 / f64::from(count)));
-    assert!(failures.is_empty(), "these seeds failed:\n{}", failures.join("\n"));
+thread_local! {
+    /// For the log, which names the simulated time and the host.
+    static WORLD: RefCell<Option<Sim>> = const { RefCell::new(None) };
 }
 
-/// The outcome, or the message of the panic.
-pub fn attempt<T>(run: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(run)).map_err(|panic| {
+#[derive(Default)]
+struct Outcomes {
+    passed: u32,
+    total: Tally,
+    failures: BTreeMap<u64, String>,
+}
+
+/// Runs the selected seeds on all cores, or else as many as fit in `time` on one.
+pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(Sim) -> F) {
+    if env::var_os("PENSTOCK_LOG").is_some() {
+        let _ = tracing_subscriber::fmt().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer().try_init();
+    }
+    let (began, selected) = (Instant::now(), selected());
+    let failures_max = env::var("PENSTOCK_FAILURES").map_or(usize::MAX, |count| count.parse().expect("a count"));
+    let (seeds, outcomes) = (Mutex::new(selected.clone().unwrap_or(0..u64::MAX)), Mutex::new(Outcomes::default()));
+    let next = || {
+        let is_over = selected.is_none() && began.elapsed() > time || outcomes.lock().unwrap().failures.len() >= failures_max;
+        seeds.lock().unwrap().next().filter(|_| !is_over)
+    };
+    let work = || {
+        while let Some(seed) = next() {
+            let outcome = attempt(seed, scenario);
+            outcomes.lock().unwrap().add(seed, outcome);
+        }
+    };
+    let threads = if selected.is_some() { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+    thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    outcomes.into_inner().unwrap().report(began.elapsed());
+}
+
+/// The outcome of one seed, or the message of its panic.
+pub fn attempt<T: 'static, F: Future<Output = T> + 'static>(seed: u64, scenario: impl FnOnce(Sim) -> F + 'static) -> Result<T, String> {
+    let scenario = |sim: Sim| {
+        WORLD.set(Some(sim.clone()));
+        scenario(sim)
+    };
+    let outcome = catch_unwind(AssertUnwindSafe(|| sim::run(seed, scenario)));
+    runtime::set_witness(None);
+    WORLD.take();
+    outcome.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        text.unwrap_or("a panic without a message").to_owned()
+        let text = text.unwrap_or("a panic without a message");
+        text.split_once("failed: ").filter(|_| text.starts_with("assertion `")).map_or(text, |(_, ours)| ours).to_owned()
     })
+}
+
+impl Outcomes {
+    fn add(&mut self, seed: u64, outcome: Result<Tally, String>) {
+        match outcome {
+            Ok(tally) => {
+                self.passed += 1;
+                tally.into_iter().for_each(|(what, times)| *self.total.entry(what).or_default() += times);
+            }
+            Err(message) => _ = self.failures.insert(seed, message),
+        }
+    }
+
+    fn report(&self, time: Duration) {
+        println!("{} seeds passed and {} failed in {time:.1?}. An average seed that passed:", self.passed, self.failures.len());
+        self.total.iter().for_each(|(what, times)| println!("{:12.2} {what}", *times as f64 / f64::from(self.passed)));
+        let line = |(seed, message): (_, &String)| format!("PENSTOCK_SEEDS={seed}: {}\n", message.lines().next().unwrap_or(""));
+        assert!(self.failures.is_empty(), "these seeds failed:\n{}", self.failures.iter().map(line).collect::<String>());
+    }
+}
+
+fn write_place(out: &mut Writer<'_>) -> fmt::Result {
+    WORLD.with_borrow(|sim| sim.as_ref().map_or(Ok(()), |sim| write!(out, "{}", sim.place())))
 }
 
 fn selected() -> Option<Range<u64>> {

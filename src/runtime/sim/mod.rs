@@ -108,6 +108,18 @@ impl Sim {
         self.0.thread().kernel.host.clone()
     }
 
+    /// The simulated time and the number of the running task's host, for a line of a log.
+    pub fn place(&self) -> String {
+        let host = self.0.running().map(|thread| thread.kernel.host.ip());
+        let number = self.0.machines.borrow().iter().position(|machine| Some(machine.ip) == host);
+        format!("{:10.6} [{}]", self.0.age().as_secs_f64(), number.unwrap_or(0))
+    }
+
+    /// Fails each connection whose other end has gone without a word, as TCP's keepalive does after hours.
+    pub fn expire_keepalives(&self) {
+        self.0.with_network(|network| network.fail_half_open());
+    }
+
     /// How many times a task has been polled, which is roughly what the run has cost.
     pub fn polls(&self) -> u64 {
         self.0.polls.get()

@@ -286,6 +286,15 @@ impl Network {
         !ids.is_empty()
     }
 
+    pub fn fail_half_open(&mut self) {
+        let is_half_open = |socket: &Socket| {
+            let is_alone = socket.peer.is_some_and(|peer| !self.sockets.contains_key(&peer.socket));
+            is_alone && matches!(socket.state, State::Connected)
+        };
+        let ids: Vec<i32> = self.sockets.iter().filter(|(_, socket)| is_half_open(socket)).map(|(id, _)| *id).collect();
+        ids.into_iter().for_each(|id| self.change(id).state = State::Failed(libc::ETIMEDOUT));
+    }
+
     pub fn set_delay(&mut self, from: IpAddr, to: IpAddr, delay: Option<RangeInclusive<Duration>>) {
         self.links.entry((from, to)).or_default().delay = delay;
     }

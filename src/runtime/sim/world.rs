@@ -72,7 +72,11 @@ impl World {
     }
 
     pub fn thread(&self) -> Rc<Thread> {
-        self.current.borrow().clone().expect("called from a simulated thread")
+        self.running().expect("called from a simulated thread")
+    }
+
+    pub fn running(&self) -> Option<Rc<Thread>> {
+        self.current.borrow().clone()
     }
 
     pub fn trace(&self, what: impl Hash) {

@@ -1,0 +1,150 @@
+//! Once the faults have stopped, the cluster must mend itself and have everything.
+
+use super::{Cluster, watch::partitions};
+use crate::{
+    audit,
+    caller::Caller,
+    history::LOSS,
+    producer,
+    run::{PROGRESS_TIME_MAX, Phase},
+};
+use futures_util::future::join_all;
+use penstock::{
+    metadata::Image,
+    runtime::{self, Task},
+};
+use std::{collections::BTreeMap, time::Duration};
+
+const POLL_PAUSE: Duration = Duration::from_millis(50);
+/// Each way: three shards with a live and a catch-up link each, a session, and the quorum's links.
+const LINKS_PER_PEER_MAX: usize = 2 * (3 * 2 + 4);
+/// To write, to read and to fill.
+const DESCRIPTORS_PER_FILE_MAX: usize = 3;
+
+impl Cluster {
+    pub(super) async fn check_ending(&self, clients: Vec<Task<()>>, keepers: Vec<Task<()>>) {
+        self.run.enter(Phase::Finishing);
+        self.within_time("the clients to finish", join_all(clients)).await;
+        eventually("no progress", async || self.is_whole()).await;
+        self.within_time("writes", producer::produce_everywhere(&self.run)).await;
+        let mut caller = Caller::new(&self.run);
+        self.within_time("reads", audit::insist_on_everything(&mut caller)).await;
+        for id in self.run.broker_ids() {
+            let compare = async || {
+                caller.broker = id;
+                audit::compare_metadata(&mut caller).await
+            };
+            eventually("metadata", compare).await;
+        }
+        drop(caller);
+        self.sim.expire_keepalives();
+        eventually("no progress", async || self.is_whole().and_then(|()| self.is_at_baseline())).await;
+
+        drop(keepers);
+        let image = self.image();
+        let brokers: Vec<_> = self.nodes.iter().filter_map(|node| node.broker()).collect();
+        for exit in join_all(brokers.iter().map(|broker| broker.stop())).await {
+            exit.expect("no progress: a clean stop failed");
+        }
+        self.compare_replicas(&image);
+    }
+
+    fn image(&self) -> Image {
+        self.run.truth.borrow().image.clone().expect("no progress: the cluster was never founded")
+    }
+
+    async fn within_time(&self, what: &str, work: impl Future) {
+        if runtime::timeout(PROGRESS_TIME_MAX, work).await.is_none() {
+            panic!("no progress: still waiting for {what}; {}", self.is_whole().err().unwrap_or("all looks well".into()));
+        }
+    }
+
+    fn is_whole(&self) -> Result<(), String> {
+        let image = self.run.truth.borrow().image.clone().ok_or("the cluster is not founded")?;
+        for node in &self.nodes {
+            let id = node.id;
+            if node.broker().is_none() || node.is_stopping.get() {
+                return Err(format!("node {id} is stopping"));
+            } else if self.layout.is_voter(id) && node.applied.get() != self.watch.newest_index() {
+                return Err(format!("controller {id} is behind, at {:?}", node.applied.get()));
+            }
+            let is_live = image.brokers.get(&id).is_some_and(|broker| !broker.fenced && !broker.stopping);
+            if self.layout.is_broker(id) && (!is_live || self.watch.has_lost_its_disk(&image, id)) {
+                return Err(format!("broker {id} is not live: {:?}", image.brokers.get(&id)));
+            }
+        }
+        for (key, partition) in partitions(&image) {
+            let is_moving = !partition.adding.is_empty() || !partition.removing.is_empty();
+            if partition.leader.is_none() || partition.in_sync.len() < partition.replicas.len() || is_moving {
+                return Err(format!("a partition is not whole: {key} is {partition:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the links between nodes are left, and no file is open that has gone or was forgotten.
+    fn is_at_baseline(&self) -> Result<(), String> {
+        for (node, broker) in self.nodes.iter().filter_map(|node| Some((node, node.broker()?))) {
+            let (id, connections) = (node.id, broker.process.connections());
+            let clients = self.sim.test_host().ip();
+            if let Some(stale) = connections.iter().find(|connection| !connection.is_whole || connection.peer == clients) {
+                return Err(format!("a connection is kept: node {id} has {stale:?}"));
+            }
+            if let Some((peer, count)) = most_common(connections.iter().map(|connection| connection.peer))
+                && count > LINKS_PER_PEER_MAX
+            {
+                return Err(format!("connections pile up: node {id} has {count} to {peer}"));
+            }
+            let (open, present) = (broker.process.open_files(), node.host.disk().files());
+            if let Some(gone) = open.iter().find(|path| !present.iter().any(|file| file.starts_with(path))) {
+                return Err(format!("a removed file is open: node {id} has {gone:?}"));
+            }
+            if let Some((path, count)) = most_common(open.iter()).filter(|(_, count)| *count > DESCRIPTORS_PER_FILE_MAX) {
+                return Err(format!("descriptors pile up: node {id} has {count} of {path:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each replica has on its medium what the leader has, as far as the clients saw it, and no node has more.
+    fn compare_replicas(&self, image: &Image) {
+        for (key, partition) in partitions(image) {
+            let media: Vec<_> = partition.replicas.iter().map(|id| self.watch.node(*id).medium.borrow()).collect();
+            let logs: Vec<_> = media.iter().flat_map(|medium| medium.logs_of(key)).collect();
+            let mut history = self.run.history.borrow_mut();
+            if history.topics.contains_key(&key.topic) {
+                let has_one = media.iter().all(|medium| medium.logs_of(key).count() == 1);
+                assert!(has_one, "replicas: {key} has {} copies on {:?}", logs.len(), partition.replicas);
+                let seen = history.partition(key);
+                let is_short = logs.iter().any(|log| log.end().0 != seen.high_watermark.known());
+                assert!(!is_short || seen.is_forfeited, "{LOSS}: {key} ended at {}, but has {logs:?}", seen.high_watermark.known());
+            }
+            for pair in logs.windows(2) {
+                let start = pair[0].start.max(pair[1].start);
+                let differing = pair[0].from(start).iter().zip(pair[1].from(start)).find(|(one, other)| one != other);
+                assert!(differing.is_none(), "replicas: those of {key} differ: {differing:?}");
+            }
+        }
+        let newest = self.image();
+        for node in &self.nodes {
+            let has_place = |image: &Image, key| image.partition(key).is_some_and(|found| found.replicas.contains(&node.id));
+            let stray = node.medium.borrow().logs().map(|log| log.key).find(|key| !has_place(image, *key) && !has_place(&newest, *key));
+            assert!(stray.is_none(), "replicas: node {} keeps {stray:?}, which is not its own", node.id);
+        }
+    }
+}
+
+/// `check` names the failure if the condition does not come true in time.
+async fn eventually(check: &str, mut condition: impl AsyncFnMut() -> Result<(), String>) {
+    let deadline = runtime::now() + PROGRESS_TIME_MAX;
+    while let Err(reason) = runtime::timeout_at(deadline + POLL_PAUSE * 20, condition()).await.unwrap_or(Err("no answer".into())) {
+        assert!(runtime::now() < deadline, "{check}: {reason}");
+        runtime::sleep(POLL_PAUSE).await;
+    }
+}
+
+fn most_common<T: Ord>(items: impl Iterator<Item = T>) -> Option<(T, usize)> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts.into_iter().max_by_key(|(_, count)| *count)
+}

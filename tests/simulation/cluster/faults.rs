@@ -1,0 +1,257 @@
+//! What goes wrong, and when. Each fault ends by itself, so faults overlap, and the next often strikes the recovery.
+
+use super::{Cluster, node::Node, watch::partitions};
+use crate::{
+    broker::EXTENT,
+    dice::{self, magnitude, one_in, pick, shuffled, within},
+    run::Phase,
+};
+use penstock::runtime::{
+    self, Task,
+    sim::{Access, Host},
+};
+use std::{rc::Rc, time::Duration};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Stop,
+    PowerCut,
+    PowerCutOfSeveral,
+    PowerCutOfAll,
+    Freeze,
+    DiskError,
+    SlowDisk,
+    Wipe,
+    CutLink,
+    Isolate,
+    Split,
+    Delay,
+    Resets,
+    ClockJump,
+}
+
+/// With their weights, and what the tally calls them.
+const FAULTS: [(Fault, usize, &str); 15] = [
+    (Fault::Kill, 4, "kills"),
+    (Fault::Stop, 2, "stops asked for"),
+    (Fault::PowerCut, 3, "power cuts of one host"),
+    (Fault::PowerCutOfSeveral, 1, "power cuts of several hosts"),
+    (Fault::PowerCutOfAll, 2, "power cuts of all hosts"),
+    (Fault::Freeze, 2, "freezes"),
+    (Fault::DiskError, 2, "disks failed or filled"),
+    (Fault::SlowDisk, 2, "disks slowed"),
+    (Fault::Wipe, 4, "disks wiped"),
+    (Fault::CutLink, 3, "links cut"),
+    (Fault::Isolate, 3, "hosts isolated"),
+    (Fault::Split, 1, "splits of the network"),
+    (Fault::Delay, 1, "hosts delayed"),
+    (Fault::Resets, 2, "bursts of resets"),
+    (Fault::ClockJump, 1, "clock jumps"),
+];
+
+pub struct Faults<'a> {
+    cluster: &'a Cluster,
+    /// A seed has only some kinds, so that each gets to repeat.
+    menu: Vec<(Fault, &'static str)>,
+    endings: Vec<Task<()>>,
+    wiped_voters: usize,
+}
+
+impl<'a> Faults<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let kinds = shuffled(FAULTS.to_vec()).into_iter().take(within(4..=FAULTS.len() as i64) as usize);
+        let menu = kinds.flat_map(|(fault, weight, name)| vec![(fault, name); weight]).collect();
+        Self { cluster, menu, endings: Vec::new(), wiped_voters: 0 }
+    }
+
+    /// Clients work in bursts around the faults, and otherwise only retry, which keeps a seed cheap.
+    pub async fn inflict(&mut self) {
+        let Cluster { run, watch, layout, .. } = self.cluster;
+        if one_in(4) {
+            for _ in 0..magnitude(3) {
+                self.disk_operations(magnitude(150), "", layout.session_timeout).await;
+                self.strike();
+            }
+        }
+        runtime::timeout(layout.session_timeout * 3, watch.on_commit.notified()).await;
+        for _ in 0..within(2..=7) {
+            run.enter(Phase::Busy);
+            self.disk_operations(if one_in(10) { 80 } else { magnitude(16) }, EXTENT, run.think_time * 20).await;
+            self.strike();
+            dice::pause(run.think_time * 8).await;
+            run.enter(Phase::Quiet);
+            let time = layout.session_timeout * 2;
+            match within(0..=7) {
+                0 => {}
+                1 => _ = runtime::timeout(time, watch.on_image.notified()).await,
+                2 => self.disk_operations(magnitude(100), "", time).await,
+                3..=5 => _ = runtime::timeout(time, watch.on_lead.notified()).await,
+                _ => runtime::sleep(self.any_duration()).await,
+            }
+            if one_in(4) {
+                dice::pause(Duration::from_millis(10)).await;
+                self.strike();
+            }
+        }
+        run.enter(Phase::Busy);
+        runtime::sleep(run.think_time * 4).await;
+    }
+
+    pub fn heal(self) {
+        tracing::info!("healing");
+        let Cluster { sim, nodes, .. } = self.cluster;
+        for node in nodes {
+            sim.rejoin(&node.host);
+            self.hosts().iter().for_each(|other| sim.clear_delay(&node.host, other));
+            node.host.disk().heal();
+            node.broker().inspect(|broker| broker.process.thaw());
+            node.hold_down(Duration::ZERO);
+        }
+    }
+
+    async fn disk_operations(&self, count: i64, ending: &str, time: Duration) {
+        runtime::timeout(time, self.victim().host.disk().after_operations(count as u64, ending)).await;
+        dice::pause(Duration::from_micros(500)).await;
+    }
+
+    fn strike(&mut self) {
+        let ((fault, name), node, time) = (pick(&self.menu), self.victim(), self.any_duration());
+        let Cluster { sim, run, nodes, .. } = self.cluster;
+        let (host, others) = (node.host.clone(), self.others(&node.host));
+        if matches!(fault, Fault::Wipe) && !self.may_wipe(&node) {
+            return;
+        }
+        tracing::info!("fault: {fault:?} at node {} for {time:?}", node.id);
+        run.count(name, 1);
+        match fault {
+            Fault::Kill => {
+                node.broker().inspect(|broker| broker.process.kill());
+                node.hold_down(time);
+            }
+            Fault::Stop => {
+                node.ask_to_stop();
+                node.hold_down(time);
+            }
+            Fault::PowerCut => power_off(&node, time),
+            Fault::PowerCutOfSeveral => {
+                nodes.iter().filter(|other| other.id == node.id || one_in(2)).for_each(|node| power_off(node, time));
+            }
+            Fault::PowerCutOfAll => nodes.iter().for_each(|node| power_off(node, self.any_duration() / 4)),
+            Fault::Freeze => {
+                let Some(broker) = node.broker() else { return };
+                broker.process.freeze();
+                self.after(time, move || broker.process.thaw());
+            }
+            Fault::DiskError => {
+                let access = pick(&[Some(Access::Write), Some(Access::Sync), Some(Access::Read), None]);
+                tracing::info!("failing {access:?}");
+                access.map_or_else(|| host.disk().fill(), |access| host.disk().fail_next(access, pick(&["", EXTENT])));
+                self.after(time, move || host.disk().heal());
+            }
+            Fault::SlowDisk => {
+                host.disk().slow_down(time / pick(&[1, 4, 16]));
+                self.after(time, move || host.disk().heal());
+            }
+            Fault::Wipe => self.wipe(&node, time),
+            Fault::CutLink => self.cut(&[host], &[pick(&others)], time),
+            Fault::Isolate => self.cut(&[host], &others, time),
+            Fault::Split => {
+                let hosts = shuffled(self.hosts());
+                let (some, rest) = hosts.split_at(hosts.len() / 2);
+                self.cut(some, rest, time);
+            }
+            Fault::Delay => {
+                let (sim, most) = (sim.clone(), time / pick(&[2, 8, 32]));
+                others.iter().for_each(|other| sim.set_delay(&host, other, most / 4..=most));
+                self.after(time, move || others.iter().for_each(|other| sim.clear_delay(&host, other)));
+            }
+            Fault::Resets => (0..magnitude(16)).for_each(|_| _ = host.reset_a_connection()),
+            Fault::ClockJump => {
+                run.clock_peak_ms();
+                host.shift_wall_clock(magnitude(3_600_000) * pick(&[-1, 1]));
+            }
+        }
+    }
+
+    /// Leaders and the active controller more often than the rest.
+    fn victim(&self) -> Rc<Node> {
+        let Cluster { run, watch, nodes, .. } = self.cluster;
+        let truth = run.truth.borrow();
+        let leaders: Vec<_> = truth.image.iter().flat_map(partitions).map(|(_, partition)| partition.leader).collect();
+        let aimed = match within(0..=4) {
+            0 | 1 if !leaders.is_empty() => pick(&leaders),
+            2 => watch.active_controller.get(),
+            _ => None,
+        };
+        aimed.map_or_else(|| pick(nodes), |id| watch.node(id).clone())
+    }
+
+    /// Too short for anyone to notice, or long enough for the time-outs.
+    fn any_duration(&self) -> Duration {
+        let session_ms = runtime::millis(self.cluster.layout.session_timeout);
+        Duration::from_millis(if one_in(2) { magnitude(session_ms) } else { within(1..=session_ms * 5 / 2) } as u64)
+    }
+
+    /// The clients' host is among them.
+    fn hosts(&self) -> Vec<Host> {
+        self.cluster.nodes.iter().map(|node| node.host.clone()).chain([self.cluster.sim.test_host()]).collect()
+    }
+
+    /// Half the time without the clients' host.
+    fn others(&self, host: &Host) -> Vec<Host> {
+        let hosts = self.hosts().into_iter().take(self.cluster.nodes.len() + usize::from(one_in(2)));
+        hosts.filter(|other| other.ip() != host.ip()).collect()
+    }
+
+    fn after(&mut self, time: Duration, end: impl FnOnce() + 'static) {
+        self.endings.push(runtime::spawn(async move {
+            runtime::sleep(time).await;
+            end();
+        }));
+    }
+
+    /// In one direction, the other, or both.
+    fn cut(&mut self, some: &[Host], others: &[Host], time: Duration) {
+        let (outward, inward) = pick(&[(true, false), (false, true), (true, true)]);
+        let mut links = Vec::new();
+        for (one, other) in some.iter().flat_map(|one| others.iter().map(move |other| (one, other))) {
+            links.extend(outward.then(|| (one.clone(), other.clone())));
+            links.extend(inward.then(|| (other.clone(), one.clone())));
+        }
+        tracing::info!("cutting {:?}", links.iter().map(|(from, to)| (from.ip(), to.ip())).collect::<Vec<_>>());
+        let sim = self.cluster.sim.clone();
+        links.iter().for_each(|(from, to)| sim.partition(from, to));
+        self.after(time, move || links.iter().for_each(|(from, to)| sim.heal(from, to)));
+    }
+
+    /// The promise holds while a good copy of each partition, and a majority of the voters, remain.
+    fn may_wipe(&self, node: &Node) -> bool {
+        let Cluster { run, watch, nodes, layout, .. } = self.cluster;
+        let Some(image) = run.truth.borrow().image.clone() else { return false };
+        let is_founded = nodes.iter().all(|node| !layout.is_voter(node.id) || node.applied.get().is_some());
+        let spares_voters = !layout.is_voter(node.id) || is_founded && self.wiped_voters < layout.voters / 2;
+        let has_other_copies = partitions(&image).all(|(_, partition)| {
+            let mut electable = partition.in_sync.iter().chain(&partition.eligible).chain(&partition.last_known_eligible);
+            electable.any(|id| *id != node.id)
+        });
+        let is_known = |id| image.brokers.contains_key(id) && !watch.has_lost_its_disk(&image, *id);
+        let spares_copies = layout.is_redundant && has_other_copies && run.broker_ids().iter().all(is_known);
+        spares_voters && (spares_copies || !layout.is_broker(node.id))
+    }
+
+    fn wipe(&mut self, node: &Node, time: Duration) {
+        let Cluster { run, watch, layout, .. } = self.cluster;
+        let directory = run.truth.borrow().image.as_ref().and_then(|image| Some(image.brokers.get(&node.id)?.directory));
+        watch.lost_directories.borrow_mut().extend(directory);
+        self.wiped_voters += usize::from(layout.is_voter(node.id));
+        node.host.wipe_disk();
+        node.medium.borrow_mut().wipe();
+        node.hold_down(time);
+    }
+}
+
+fn power_off(node: &Node, time: Duration) {
+    node.host.power_off();
+    node.hold_down(time);
+}
