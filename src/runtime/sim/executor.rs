@@ -9,7 +9,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     mem,
     rc::Rc,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard, atomic::{AtomicBool, Ordering::Relaxed}},
     task::{Context, Wake, Waker},
 };
 
@@ -43,6 +43,8 @@ struct Task {
 struct Ready {
     owner: (u64, u64),
     tasks: Mutex<VecDeque<u64>>,
+    /// Whether there are any. Each step asks this of every thread.
+    has_tasks: AtomicBool,
 }
 
 struct TaskWaker {
@@ -59,10 +61,27 @@ impl Wake for TaskWaker {
         let (process, thread) = self.ready.owner;
         let foreign = POLLING.get().is_some_and(|polling| polling.0 == process && polling.1 != thread);
         assert!(!foreign, "a waker has left its thread");
-        let mut tasks = self.ready.tasks.lock().expect("nothing panics under this lock");
-        if !tasks.contains(&self.task) {
-            tasks.push_back(self.task);
+        self.ready.push(self.task);
+    }
+}
+
+impl Ready {
+    fn push(&self, task: u64) {
+        let mut tasks = self.lock();
+        if !tasks.contains(&task) {
+            tasks.push_back(task);
         }
+        self.has_tasks.store(true, Relaxed);
+    }
+
+    fn pop(&self) -> Option<u64> {
+        let mut tasks = self.lock();
+        self.has_tasks.store(tasks.len() > 1, Relaxed);
+        tasks.pop_front()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<u64>> {
+        self.tasks.lock().expect("nothing panics under this lock")
     }
 }
 
@@ -81,7 +100,7 @@ impl Executor {
     }
 
     pub fn start_thread(&self, kernel: Rc<Kernel>, main: LocalBoxFuture<'static, ()>) {
-        let ready = Arc::new(Ready { owner: (kernel.process, self.serial()), tasks: Mutex::default() });
+        let ready = Arc::new(Ready { owner: (kernel.process, self.serial()), tasks: Mutex::default(), has_tasks: false.into() });
         let (stalled_until, doorbell, tasks, spawned) = Default::default();
         let thread = Thread { kernel, stalled_until, doorbell, ready, tasks, spawned };
         thread.spawn(main);
@@ -92,7 +111,7 @@ impl Executor {
     pub fn pick(&self, now: Instant, chance: &Chance) -> Result<Rc<Thread>, Option<Instant>> {
         let threads = self.threads.borrow();
         let (mut picked, mut runnable, mut resumes) = (None, 0, None::<Instant>);
-        for thread in threads.iter().filter(|thread| !thread.queue().is_empty() && !thread.kernel.frozen.get()) {
+        for thread in threads.iter().filter(|thread| thread.ready.has_tasks.load(Relaxed) && !thread.kernel.frozen.get()) {
             let until = thread.stalled_until.get();
             if until > now {
                 resumes = Some(resumes.map_or(until, |earliest| earliest.min(until)));
@@ -129,12 +148,12 @@ impl Thread {
         let task = self.spawned.replace(self.spawned.get() + 1);
         let waker = Waker::from(Arc::new(TaskWaker { task, ready: self.ready.clone() }));
         self.tasks.borrow_mut().insert(task, Some(Task { future, waker }));
-        self.queue().push_back(task);
+        self.ready.push(task);
     }
 
     /// Polls the next ready task. False once the thread's main has returned.
     pub fn poll_next(&self) -> bool {
-        let Some(id) = self.queue().pop_front() else { return true };
+        let Some(id) = self.ready.pop() else { return true };
         let Some(mut task) = self.tasks.borrow_mut().get_mut(&id).and_then(mem::take) else { return true };
         POLLING.set(Some(self.ready.owner));
         let pending = task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_pending();
@@ -146,9 +165,5 @@ impl Thread {
         }
         POLLING.set(None);
         pending || id != 0
-    }
-
-    fn queue(&self) -> std::sync::MutexGuard<'_, VecDeque<u64>> {
-        self.ready.tasks.lock().expect("nothing panics under this lock")
     }
 }

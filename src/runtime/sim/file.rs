@@ -79,10 +79,13 @@ impl File {
     pub fn write(&mut self, stamp: Stamp, position: u64, bytes: &[u8]) {
         let mut done = 0;
         for (number, within) in spans(position, bytes.len()) {
-            let mut block = self.live.block(number).to_vec();
-            block[within.clone()].copy_from_slice(&bytes[done..][..within.len()]);
+            let (old, new) = (self.live.block(number), &bytes[done..][..within.len()]);
             done += within.len();
-            self.change(stamp, number, if block == ZEROS { Bytes::from_static(&ZEROS) } else { block.into() });
+            let block = match new == ZEROS {
+                true => Bytes::from_static(&ZEROS),
+                false => [&old[..within.start], new, &old[within.end..]].concat().into(),
+            };
+            self.change(stamp, number, block);
         }
         self.extend(stamp, position + bytes.len() as u64);
     }

@@ -29,7 +29,7 @@ const ORPHAN_LATENCY: Duration = Duration::from_millis(40);
 
 #[derive(Default)]
 pub(super) struct Operations {
-    in_flight: RefCell<BTreeMap<u64, InFlight>>,
+    in_flight: RefCell<BTreeMap<u64, Box<InFlight>>>,
     serial: Cell<u64>,
 }
 
@@ -69,7 +69,7 @@ impl Operations {
         let cover = Cover { before: disk.stamp(), own: None };
         let in_flight =
             InFlight { kernel, operation, file, cover, waker: None, cancelled: false, abandoned: false, result: None };
-        self.in_flight.borrow_mut().insert(id.0, in_flight);
+        self.in_flight.borrow_mut().insert(id.0, Box::new(in_flight));
         id
     }
 
@@ -152,12 +152,13 @@ impl Operations {
         OperationId(self.serial.replace(self.serial.get() + 1))
     }
 
-    fn extract(&self, wanted: impl Fn(&InFlight) -> bool) -> Vec<InFlight> {
-        self.in_flight.borrow_mut().extract_if(.., |_, in_flight| wanted(in_flight)).map(|(_, found)| found).collect()
+    fn extract(&self, wanted: impl Fn(&InFlight) -> bool) -> impl Iterator<Item = Box<InFlight>> {
+        let found: Vec<_> = self.in_flight.borrow_mut().extract_if(.., |_, in_flight| wanted(in_flight)).collect();
+        found.into_iter().map(|(_, found)| found)
     }
 
     /// Puts an operation back, unless it is over and nobody will ask.
-    fn settle(&self, id: OperationId, in_flight: InFlight) {
+    fn settle(&self, id: OperationId, in_flight: Box<InFlight>) {
         match (&in_flight.result, &in_flight.operation) {
             (Some(Ok(gained)), Operation::Accept { .. } | Operation::Open { .. }) if in_flight.abandoned => {
                 in_flight.kernel.close(*gained as i32)

@@ -139,8 +139,10 @@ impl Store {
                 None
             }
             Entry::Truncate { replica, end } => {
-                self.log(replica).batches.retain(|batch| batch.base < end);
-                Some(self.log(replica).key)
+                let log = self.log(replica);
+log.batches.retain(|batch| batch.base < end);
+log.start = log.start.min(end);
+                Some(log.key)
             }
             Entry::Restart { replica, start, .. } => {
                 let log = self.log(replica);
