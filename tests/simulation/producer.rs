@@ -20,7 +20,6 @@ use std::{
     mem,
     rc::Rc,
     sync::LazyLock,
-    time::Duration,
 };
 
 const VERSION_ZSTD: i64 = 7;
