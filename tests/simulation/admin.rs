@@ -100,9 +100,9 @@ async fn create(caller: &mut Caller, name: TopicName) {
         configs.push(("min.insync.replicas", pick(&[if run.is_redundant { 2 } else { 1 }, 2, 2, 2, 3]).to_string()));
     }
     configs.extend(is_buffered.then(|| ("durability", "buffered".into())));
-    let configs = configs.into_iter().map(|(key, value)| {
-        CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
-    });
+    let configs = configs
+        .into_iter()
+        .map(|(key, value)| CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into())));
     let topic = CreatableTopic::default()
         .with_name(name.clone())
         .with_num_partitions(partitions as i32)
@@ -119,7 +119,17 @@ async fn create(caller: &mut Caller, name: TopicName) {
         audit::topics(caller).await.remove(&name).map(|(id, _)| id)
     };
     let (id, mut history) = (id.expect("metadata: a created topic is missing"), run.history.borrow_mut());
-    let topic = Topic { name, retention, lasting, doomed: false, message_bytes_max, stray_values: Vec::new(), has_strays, is_buffered, partitions: Vec::new() };
+    let topic = Topic {
+        name,
+        retention,
+        lasting,
+        doomed: false,
+        message_bytes_max,
+        stray_values: Vec::new(),
+        has_strays,
+        is_buffered,
+        partitions: Vec::new(),
+    };
     assert!(history.topics.insert(id, topic).is_none(), "metadata: the deleted topic {id} is back");
     history.grow(id, partitions as usize);
     caller.run.count("topics created", 1);
@@ -197,8 +207,12 @@ async fn delete_records(caller: &mut Caller, id: TopicId) {
         let key = PartitionKey { topic: id, index: answer.partition_index };
         let (partition, before, asked) = (history.partition(key), wanted[index].offset, asked[index]);
         if answer.error_code == ResponseError::OffsetOutOfRange.code() {
-            assert!(asked.is_none() || partition.is_forfeited, "{}: {key} no longer reaches {before}", crate::history::LOSS);
-        } else         if succeeded("DeleteRecords", answer.error_code) {
+            assert!(
+                asked.is_none() || partition.is_forfeited,
+                "{}: {key} no longer reaches {before}",
+                crate::history::LOSS
+            );
+        } else if succeeded("DeleteRecords", answer.error_code) {
             assert!(start >= before, "marks: {key} starts at {start}, after deleting up to {before}");
             partition.told_log_start(start, asked, run.clock_peak_ms());
         }

@@ -77,14 +77,20 @@ fn compare_image(run: &Run) -> Result<(), String> {
     let topics = || image.topics().filter(|topic| !topic.is_internal());
     let name = |name: &str| TopicName(name.to_owned().into());
     compare_topics(run, topics().map(|topic| (name(&topic.name), (topic.id, topic.partitions.len()))).collect())?;
-    topics().try_for_each(|topic| compare_config(run, topic.id, topic.config.get(MESSAGE_BYTES_KEY).map(|value| &**value)))
+    topics()
+        .try_for_each(|topic| compare_config(run, topic.id, topic.config.get(MESSAGE_BYTES_KEY).map(|value| &**value)))
 }
 
 fn compare_topics(run: &Run, mut found: Topics) -> Result<(), String> {
     let history = run.history.borrow();
     found.retain(|name, (id, _)| history.topics.contains_key(id) || !history.retired_names.contains(name));
-    let expected: Topics = history.live_topics().map(|(id, topic)| (topic.name.clone(), (id, topic.partitions.len()))).collect();
-    if found == expected { Ok(()) } else { Err(format!("the topics are {found:?}, but {expected:?} were acknowledged")) }
+    let expected: Topics =
+        history.live_topics().map(|(id, topic)| (topic.name.clone(), (id, topic.partitions.len()))).collect();
+    if found == expected {
+        Ok(())
+    } else {
+        Err(format!("the topics are {found:?}, but {expected:?} were acknowledged"))
+    }
 }
 
 fn compare_config(run: &Run, id: TopicId, value: Option<&str>) -> Result<(), String> {
@@ -120,7 +126,8 @@ async fn read_whole(caller: &mut Caller, key: PartitionKey) -> Result<(), Unavai
         let epoch = caller.route(key).ok_or(Unavailable)?.epoch;
         let (asked, from) = (caller.run.as_of(key, caller.broker, epoch), position);
         let wait_ms = runtime::millis(caller.run.request_timeout * 2 / 5) as i32;
-        let request = consumer::request([(key, epoch, from)].into_iter(), 1 << 20).with_max_wait_ms(wait_ms).with_min_bytes(1);
+        let request =
+            consumer::request([(key, epoch, from)].into_iter(), 1 << 20).with_max_wait_ms(wait_ms).with_min_bytes(1);
         let answer = caller.call(&request, consumer::VERSION_MIN).await.ok_or(Unavailable)?;
         if !consumer::take_in(&caller.run, key, &mut position, &answer.responses[0].partitions[0], asked) {
             return Err(Unavailable);

@@ -71,7 +71,7 @@ impl Installation {
             ("auto.create.topics.enable", "false".into()),
         ];
         let pairs: Vec<_> = pairs.iter().chain(&self.role).map(|(key, value)| (*key, value.as_str())).collect();
- let mut settings = Settings::from_pairs(&pairs).unwrap();
+        let mut settings = Settings::from_pairs(&pairs).unwrap();
         // Less than an operator may set, so that the cache evicts and the budgets run out.
         settings.memory_bytes = self.shards * (pick(&[1, 1, 2, 32]) << 20);
         tracing::info!("starting with {} bytes of memory and {pairs:?}", settings.memory_bytes);

@@ -13,8 +13,16 @@ use kafka_protocol::messages::{
     offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
     offset_fetch_request::OffsetFetchRequestTopic,
 };
-use penstock::{group::partition_of, metadata::OFFSETS_TOPIC, types::{BrokerId, PartitionKey}};
-use std::{collections::{BTreeMap, BTreeSet}, ops::RangeInclusive, rc::Rc};
+use penstock::{
+    group::partition_of,
+    metadata::OFFSETS_TOPIC,
+    types::{BrokerId, PartitionKey},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    rc::Rc,
+};
 
 type Slot = (&'static str, PartitionKey);
 
@@ -106,7 +114,10 @@ async fn check(caller: &mut Caller, slot @ (group, key): Slot) -> bool {
     let Some(answer) = answer.filter(|answer| succeeded("OffsetFetch", answer.error_code)) else { return false };
     let ((least, most), offset) = (possible(&caller.run, slot), answer.committed_offset);
     let is_excused = !is_acting || caller.run.commits.borrow().strays.contains(&(slot, offset));
-    assert!(offset >= least || is_excused, "{LOSS}: group {group} had committed {least} on {key}, and now has {offset}");
+    assert!(
+        offset >= least || is_excused,
+        "{LOSS}: group {group} had committed {least} on {key}, and now has {offset}"
+    );
     assert!(offset <= most, "invention: group {group} never committed {offset} on {key}");
     caller.run.commits.borrow_mut().possible.insert(slot, offset.max(least)..=most);
     true

@@ -76,13 +76,14 @@ async fn converse(caller: &mut Caller, connection: &Connection, all: &mut Positi
             .map(|key| ForgottenTopic::default().with_topic_id(key.topic.into()).with_partitions(vec![key.index]));
         let moved = positions.iter().filter(|(key, position)| in_session.get(key) != Some(position));
         let request = request(moved.map(|(key, position)| (*key, leader_epoch(*key), *position)), bytes_max)
-.with_rack_id(rack.clone().into())
+            .with_rack_id(rack.clone().into())
             .with_forgotten_topics_data(forgotten.collect())
             .with_max_wait_ms(magnitude(100) as i32)
             .with_min_bytes(pick(&[0, 1, 1, 1, 10_000]))
             .with_session_id(id)
             .with_session_epoch(epoch);
-        let asked: BTreeMap<_, _> = positions.keys().map(|&key| (key, run.as_of(key, broker, leader_epoch(key)))).collect();
+        let asked: BTreeMap<_, _> =
+            positions.keys().map(|&key| (key, run.as_of(key, broker, leader_epoch(key)))).collect();
         let response = connection.send_version(&request, version)?.await?;
         run.count(if id == 0 { "full fetches" } else { "incremental fetches" }, 1);
         (id, epoch, in_session) = match response.session_id {
@@ -97,7 +98,10 @@ async fn converse(caller: &mut Caller, connection: &Connection, all: &mut Positi
                 let position = all.get_mut(&key).expect("it was asked for");
                 let before = *position;
                 if data.preferred_read_replica.0 >= 0 {
-                    assert!(run.broker_ids().contains(&BrokerId(data.preferred_read_replica.0)), "protocol: no such replica");
+                    assert!(
+                        run.broker_ids().contains(&BrokerId(data.preferred_read_replica.0)),
+                        "protocol: no such replica"
+                    );
                     run.count("fetches sent to another rack", 1);
                 } else if !take_in(run, key, position, data, asked) {
                     caller.hinted(key, data.current_leader.leader_id.0, data.current_leader.leader_epoch);
@@ -136,7 +140,8 @@ pub fn request(positions: impl Iterator<Item = (PartitionKey, i32, i64)>, bytes_
         let partition = |&(key, epoch, offset): &(PartitionKey, i32, i64)| {
             FetchPartition::default()
                 .with_partition(key.index)
-                .with_current_leader_epoch(epoch).with_fetch_offset(offset)
+                .with_current_leader_epoch(epoch)
+                .with_fetch_offset(offset)
                 .with_partition_max_bytes(bytes_max)
         };
         FetchTopic::default()
@@ -155,8 +160,9 @@ pub fn take_in(run: &Run, key: PartitionKey, position: &mut i64, data: &Partitio
         None => {
             let (start, stable, end) = (data.log_start_offset, data.last_stable_offset, data.high_watermark);
             assert!(start <= stable && stable <= end, "marks: {key} has {start}, {stable} and {end}");
-            // As in Kafka, only ListOffsets waits for a new leader's watermark.
-partition.told_high_watermark(end, asked.filter(|_| !run.is_cluster()));
+            // As in Kafka, only ListOffsets waits for a new leader's marks.
+            let asked = asked.filter(|_| !run.is_cluster());
+            partition.told_high_watermark(end, asked);
             partition.told_log_start(start, asked, run.clock_peak_ms());
             let records = data.records.as_deref().unwrap_or_default();
             *position = partition.read(*position, records, end);

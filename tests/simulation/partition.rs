@@ -5,7 +5,10 @@
 //! - Order: a batch lands above all that was known when it was first sent, and in its stream's order.
 //! - Marks never fall below what any client had been told when the request was sent.
 
-use crate::{history::{LOSS, Retention}, truth::AsOf};
+use crate::{
+    history::{LOSS, Retention},
+    truth::AsOf,
+};
 use bytes::Bytes;
 use penstock::{
     batch::{self, Header},
@@ -64,7 +67,17 @@ impl Mark {
 impl Partition {
     pub fn new(key: PartitionKey, retention: Retention) -> Self {
         let (log_start, high_watermark, sent, by_content, by_offset) = Default::default();
-        Self { key, log_start, high_watermark, deletable_before: 0, is_forfeited: false, retention, sent, by_content, by_offset }
+        Self {
+            key,
+            log_start,
+            high_watermark,
+            deletable_before: 0,
+            is_forfeited: false,
+            retention,
+            sent,
+            by_content,
+            by_offset,
+        }
     }
 
     /// Notes a batch before its first send, and returns its number.
@@ -120,7 +133,10 @@ impl Partition {
             assert!(end <= high_watermark, "marks: {key} served up to {end}, above its watermark {high_watermark}");
             self.placed(number, base);
             let epoch = *self.sent[number].leader_epoch.get_or_insert(header.leader_epoch.0);
-            assert!(epoch == header.leader_epoch.0 || self.is_forfeited, "invention: the epoch at {base} of {key} changed");
+            assert!(
+                epoch == header.leader_epoch.0 || self.is_forfeited,
+                "invention: the epoch at {base} of {key} changed"
+            );
             (position, records) = (end, rest);
         }
         position
@@ -130,7 +146,11 @@ impl Partition {
         let known = self.high_watermark.known_before(asked.filter(|_| !self.is_forfeited));
         assert!(value >= known, "{LOSS}: the high watermark of {} fell from {known} to {value}", self.key);
         let most: i64 = self.sent.iter().map(|sent| i64::from(sent.header.offset_count)).sum();
-        assert!(value <= most || self.is_forfeited, "invention: {} ends at {value}, but was sent {most} records", self.key);
+        assert!(
+            value <= most || self.is_forfeited,
+            "invention: {} ends at {value}, but was sent {most} records",
+            self.key
+        );
         self.high_watermark.raise(value);
     }
 

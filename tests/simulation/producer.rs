@@ -8,7 +8,13 @@ use crate::{
     truth::AsOf,
 };
 use bytes::Bytes;
-use kafka_protocol::{ResponseError, messages::{InitProducerIdRequest, ProduceRequest, ProduceResponse,produce_request::{PartitionProduceData, TopicProduceData}}};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        InitProducerIdRequest, ProduceRequest, ProduceResponse,
+        produce_request::{PartitionProduceData, TopicProduceData},
+    },
+};
 use penstock::{
     batch::{Builder, Codec, Producer},
     client::{ClientError, Connection, Pending},

@@ -66,11 +66,24 @@ impl Run {
 
     pub fn of(hosts: Vec<Host>, is_redundant: bool, request_timeout: Duration) -> Rc<Self> {
         let (truth, history, commits, starts, changed, clock_peak_ms, tally) = Default::default();
-        let sizes = if hosts.len() > 1 { [300, 300, 5000, 20_000, 80_000] } else { [300, 10_000, 40_000, 100_000, 300_000] };
+        let sizes =
+            if hosts.len() > 1 { [300, 300, 5000, 20_000, 80_000] } else { [300, 10_000, 40_000, 100_000, 300_000] };
         let batch_bytes_max = pick(&sizes);
         let (think_time, phase) = (Duration::from_millis(pick(&[1, 8, 30])), Cell::new(Phase::Busy));
         Rc::new(Self {
-            hosts, truth, is_redundant, request_timeout, history, commits, batch_bytes_max, think_time, phase, starts, changed, clock_peak_ms, tally,
+            hosts,
+            truth,
+            is_redundant,
+            request_timeout,
+            history,
+            commits,
+            batch_bytes_max,
+            think_time,
+            phase,
+            starts,
+            changed,
+            clock_peak_ms,
+            tally,
         })
     }
 
@@ -89,7 +102,8 @@ impl Run {
 
     /// For a request that is sent to `broker` now. `epoch` is the one that the request insists on, or -1.
     pub fn as_of(&self, key: PartitionKey, broker: BrokerId, epoch: i32) -> AsOf {
-        let is_acting = |(leader, acting): (BrokerId, LeaderEpoch)| leader == broker && (epoch < 0 || epoch == acting.0);
+        let is_acting =
+            |(leader, acting): (BrokerId, LeaderEpoch)| leader == broker && (epoch < 0 || epoch == acting.0);
         (!self.is_cluster() || self.truth.borrow().acting_leader(key).is_some_and(is_acting)).then(runtime::now)
     }
 
@@ -159,7 +173,8 @@ impl Run {
 
     pub async fn try_connect(&self, broker: BrokerId) -> Option<Connection> {
         let options = Options { request_timeout: self.request_timeout, ..Options::default() };
-        let connected = Connection::connect(SocketAddr::new(self.hosts[broker.0 as usize - 1].ip(), PORT), &options).await;
+        let connected =
+            Connection::connect(SocketAddr::new(self.hosts[broker.0 as usize - 1].ip(), PORT), &options).await;
         connected.inspect_err(|error| assert!(error.is_retriable(), "protocol: {error}")).ok()
     }
 

@@ -34,13 +34,15 @@ struct Outcomes {
 /// Runs the selected seeds on all cores, or else as many as fit in `time` on one.
 pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(Sim) -> F) {
     if env::var_os("PENSTOCK_LOG").is_some() {
-        let _ = tracing_subscriber::fmt().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer().try_init();
+        let _ =
+            tracing_subscriber::fmt().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer().try_init();
     }
     let (began, selected) = (Instant::now(), selected());
     let failures_max = env::var("PENSTOCK_FAILURES").map_or(usize::MAX, |count| count.parse().expect("a count"));
     let (seeds, outcomes) = (Mutex::new(selected.clone().unwrap_or(0..u64::MAX)), Mutex::new(Outcomes::default()));
     let next = || {
-        let is_over = selected.is_none() && began.elapsed() > time || outcomes.lock().unwrap().failures.len() >= failures_max;
+        let is_over =
+            selected.is_none() && began.elapsed() > time || outcomes.lock().unwrap().failures.len() >= failures_max;
         seeds.lock().unwrap().next().filter(|_| !is_over)
     };
     let work = || {
@@ -55,7 +57,10 @@ pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(S
 }
 
 /// The outcome of one seed, or the message of its panic.
-pub fn attempt<T: 'static, F: Future<Output = T> + 'static>(seed: u64, scenario: impl FnOnce(Sim) -> F + 'static) -> Result<T, String> {
+pub fn attempt<T: 'static, F: Future<Output = T> + 'static>(
+    seed: u64,
+    scenario: impl FnOnce(Sim) -> F + 'static,
+) -> Result<T, String> {
     let scenario = |sim: Sim| {
         WORLD.set(Some(sim.clone()));
         scenario(sim)
@@ -66,7 +71,10 @@ pub fn attempt<T: 'static, F: Future<Output = T> + 'static>(seed: u64, scenario:
     outcome.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         let text = text.unwrap_or("a panic without a message");
-        text.split_once("failed: ").filter(|_| text.starts_with("assertion `")).map_or(text, |(_, ours)| ours).to_owned()
+        text.split_once("failed: ")
+            .filter(|_| text.starts_with("assertion `"))
+            .map_or(text, |(_, ours)| ours)
+            .to_owned()
     })
 }
 
@@ -82,10 +90,20 @@ impl Outcomes {
     }
 
     fn report(&self, time: Duration) {
-        println!("{} seeds passed and {} failed in {time:.1?}. An average seed that passed:", self.passed, self.failures.len());
+        println!(
+            "{} seeds passed and {} failed in {time:.1?}. An average seed that passed:",
+            self.passed,
+            self.failures.len()
+        );
         self.total.iter().for_each(|(what, times)| println!("{:12.2} {what}", *times as f64 / f64::from(self.passed)));
-        let line = |(seed, message): (_, &String)| format!("PENSTOCK_SEEDS={seed}: {}\n", message.lines().next().unwrap_or(""));
-        assert!(self.failures.is_empty(), "these seeds failed:\n{}", self.failures.iter().map(line).collect::<String>());
+        let line = |(seed, message): (_, &String)| {
+            format!("PENSTOCK_SEEDS={seed}: {}\n", message.lines().next().unwrap_or(""))
+        };
+        assert!(
+            self.failures.is_empty(),
+            "these seeds failed:\n{}",
+            self.failures.iter().map(line).collect::<String>()
+        );
     }
 }
 

@@ -9,7 +9,10 @@ use std::{
     collections::{BTreeMap, VecDeque},
     mem,
     rc::Rc,
-    sync::{Arc, Mutex, MutexGuard, atomic::{AtomicBool, Ordering::Relaxed}},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Wake, Waker},
 };
 
@@ -100,7 +103,11 @@ impl Executor {
     }
 
     pub fn start_thread(&self, kernel: Rc<Kernel>, main: LocalBoxFuture<'static, ()>) {
-        let ready = Arc::new(Ready { owner: (kernel.process, self.serial()), tasks: Mutex::default(), has_tasks: false.into() });
+        let ready = Arc::new(Ready {
+            owner: (kernel.process, self.serial()),
+            tasks: Mutex::default(),
+            has_tasks: false.into(),
+        });
         let (stalled_until, doorbell, tasks, spawned) = Default::default();
         let thread = Thread { kernel, stalled_until, doorbell, ready, tasks, spawned };
         thread.spawn(main);
@@ -111,7 +118,9 @@ impl Executor {
     pub fn pick(&self, now: Instant, chance: &Chance) -> Result<Rc<Thread>, Option<Instant>> {
         let threads = self.threads.borrow();
         let (mut picked, mut runnable, mut resumes) = (None, 0, None::<Instant>);
-        for thread in threads.iter().filter(|thread| thread.ready.has_tasks.load(Relaxed) && !thread.kernel.frozen.get()) {
+        for thread in
+            threads.iter().filter(|thread| thread.ready.has_tasks.load(Relaxed) && !thread.kernel.frozen.get())
+        {
             let until = thread.stalled_until.get();
             if until > now {
                 resumes = Some(resumes.map_or(until, |earliest| earliest.min(until)));

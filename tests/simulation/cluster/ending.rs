@@ -55,7 +55,10 @@ impl Cluster {
 
     async fn within_time(&self, what: &str, work: impl Future) {
         if runtime::timeout(PROGRESS_TIME_MAX, work).await.is_none() {
-            panic!("no progress: still waiting for {what}; {}", self.is_whole().err().unwrap_or("all looks well".into()));
+            panic!(
+                "no progress: still waiting for {what}; {}",
+                self.is_whole().err().unwrap_or("all looks well".into())
+            );
         }
     }
 
@@ -87,7 +90,9 @@ impl Cluster {
         for (node, broker) in self.nodes.iter().filter_map(|node| Some((node, node.broker()?))) {
             let (id, connections) = (node.id, broker.process.connections());
             let clients = self.sim.test_host().ip();
-            if let Some(stale) = connections.iter().find(|connection| !connection.is_whole || connection.peer == clients) {
+            if let Some(stale) =
+                connections.iter().find(|connection| !connection.is_whole || connection.peer == clients)
+            {
                 return Err(format!("a connection is kept: node {id} has {stale:?}"));
             }
             if let Some((peer, count)) = most_common(connections.iter().map(|connection| connection.peer))
@@ -99,7 +104,8 @@ impl Cluster {
             if let Some(gone) = open.iter().find(|path| !present.iter().any(|file| file.starts_with(path))) {
                 return Err(format!("a removed file is open: node {id} has {gone:?}"));
             }
-            if let Some((path, count)) = most_common(open.iter()).filter(|(_, count)| *count > DESCRIPTORS_PER_FILE_MAX) {
+            if let Some((path, count)) = most_common(open.iter()).filter(|(_, count)| *count > DESCRIPTORS_PER_FILE_MAX)
+            {
                 return Err(format!("descriptors pile up: node {id} has {count} of {path:?}"));
             }
         }
@@ -117,7 +123,11 @@ impl Cluster {
                 assert!(has_one, "replicas: {key} has {} copies on {:?}", logs.len(), partition.replicas);
                 let seen = history.partition(key);
                 let is_short = logs.iter().any(|log| log.end().0 != seen.high_watermark.known());
-                assert!(!is_short || seen.is_forfeited, "{LOSS}: {key} ended at {}, but has {logs:?}", seen.high_watermark.known());
+                assert!(
+                    !is_short || seen.is_forfeited,
+                    "{LOSS}: {key} ended at {}, but has {logs:?}",
+                    seen.high_watermark.known()
+                );
             }
             for pair in logs.windows(2) {
                 let start = pair[0].start.max(pair[1].start);
@@ -127,8 +137,14 @@ impl Cluster {
         }
         let newest = self.image();
         for node in &self.nodes {
-            let has_place = |image: &Image, key| image.partition(key).is_some_and(|found| found.replicas.contains(&node.id));
-            let stray = node.medium.borrow().logs().map(|log| log.key).find(|key| !has_place(image, *key) && !has_place(&newest, *key));
+            let has_place =
+                |image: &Image, key| image.partition(key).is_some_and(|found| found.replicas.contains(&node.id));
+            let stray = node
+                .medium
+                .borrow()
+                .logs()
+                .map(|log| log.key)
+                .find(|key| !has_place(image, *key) && !has_place(&newest, *key));
             assert!(stray.is_none(), "replicas: node {} keeps {stray:?}, which is not its own", node.id);
         }
     }
@@ -137,7 +153,9 @@ impl Cluster {
 /// `check` names the failure if the condition does not come true in time.
 async fn eventually(check: &str, mut condition: impl AsyncFnMut() -> Result<(), String>) {
     let deadline = runtime::now() + PROGRESS_TIME_MAX;
-    while let Err(reason) = runtime::timeout_at(deadline + POLL_PAUSE * 20, condition()).await.unwrap_or(Err("no answer".into())) {
+    while let Err(reason) =
+        runtime::timeout_at(deadline + POLL_PAUSE * 20, condition()).await.unwrap_or(Err("no answer".into()))
+    {
         assert!(runtime::now() < deadline, "{check}: {reason}");
         runtime::sleep(POLL_PAUSE).await;
     }

@@ -232,7 +232,8 @@ impl<'a> Faults<'a> {
         let is_founded = nodes.iter().all(|node| !layout.is_voter(node.id) || node.applied.get().is_some());
         let spares_voters = !layout.is_voter(node.id) || is_founded && self.wiped_voters < layout.voters / 2;
         let has_other_copies = partitions(&image).all(|(_, partition)| {
-            let mut electable = partition.in_sync.iter().chain(&partition.eligible).chain(&partition.last_known_eligible);
+            let mut electable =
+                partition.in_sync.iter().chain(&partition.eligible).chain(&partition.last_known_eligible);
             electable.any(|id| *id != node.id)
         });
         let is_known = |id| image.brokers.contains_key(id) && !watch.has_lost_its_disk(&image, *id);
@@ -242,7 +243,8 @@ impl<'a> Faults<'a> {
 
     fn wipe(&mut self, node: &Node, time: Duration) {
         let Cluster { run, watch, layout, .. } = self.cluster;
-        let directory = run.truth.borrow().image.as_ref().and_then(|image| Some(image.brokers.get(&node.id)?.directory));
+        let directory =
+            run.truth.borrow().image.as_ref().and_then(|image| Some(image.brokers.get(&node.id)?.directory));
         watch.lost_directories.borrow_mut().extend(directory);
         self.wiped_voters += usize::from(layout.is_voter(node.id));
         node.host.wipe_disk();

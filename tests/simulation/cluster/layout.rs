@@ -60,7 +60,10 @@ impl Layout {
         };
         let voters: Vec<_> = hosts.iter().filter(|(id, _)| self.is_voter(*id)).map(address).collect();
         let mut pairs = vec![
-            (if with_ids { "controller.quorum.voters" } else { "controller.quorum.bootstrap.servers" }, voters.join(",")),
+            (
+                if with_ids { "controller.quorum.voters" } else { "controller.quorum.bootstrap.servers" },
+                voters.join(","),
+            ),
             ("controller.listener.names", "CONTROLLER".into()),
             ("broker.session.timeout.ms", session_ms.to_string()),
             ("broker.heartbeat.interval.ms", (session_ms / 6).to_string()),

@@ -78,12 +78,13 @@ impl Medium {
 
     /// Reads on in the store in `dir`, and returns the partitions that lost something.
     pub fn follow(&mut self, disk: &Disk, dir: &Path) -> Vec<PartitionKey> {
-        let index = self.stores.iter().position(|store| store.dir.as_os_str() == dir.as_os_str()).unwrap_or_else(|| {
-            let extent = Extent { id: ExtentId(0), file: FileNumber(0), bytes: 0 };
-            let cursor = Cursor { extent, offset: 0, entry: Default::default(), previous: 0 };
-            self.stores.push(Store { dir: dir.into(), cursor, logs: BTreeMap::new() });
-            self.stores.len() - 1
-        });
+        let index =
+            self.stores.iter().position(|store| store.dir.as_os_str() == dir.as_os_str()).unwrap_or_else(|| {
+                let extent = Extent { id: ExtentId(0), file: FileNumber(0), bytes: 0 };
+                let cursor = Cursor { extent, offset: 0, entry: Default::default(), previous: 0 };
+                self.stores.push(Store { dir: dir.into(), cursor, logs: BTreeMap::new() });
+                self.stores.len() - 1
+            });
         let (store, mut reduced) = (&mut self.stores[index], Vec::new());
         while let Some(entries) = store.next_frame(disk) {
             for entry in entries {
@@ -97,7 +98,9 @@ impl Medium {
 impl Store {
     fn next_frame(&mut self, disk: &Disk) -> Option<Vec<Entry>> {
         let path = self.dir.join(format!("{:010}.extent", self.cursor.extent.file.0));
-        let read = |length| disk.durable_range(&path, self.cursor.offset.into(), length).ok().filter(|bytes| bytes.len() == length);
+        let read = |length| {
+            disk.durable_range(&path, self.cursor.offset.into(), length).ok().filter(|bytes| bytes.len() == length)
+        };
         let header = rkyv::from_bytes::<FrameHeader, Failure>(&read(FRAME_HEADER_BYTES)?).ok();
         let header = header.filter(|header| header.follows(&self.cursor) && header.offset == self.cursor.offset)?;
         let frame = read(header.table_range().end)?;
@@ -126,9 +129,10 @@ impl Store {
             Entry::Batch { replica, batch } => {
                 let (log, crc) = (self.log(replica), batch.payload.checksum);
                 let stored = Stored { base: batch.base_offset, end: batch.end(), epoch: batch.leader_epoch, crc };
-                let follows = log.batches.last().map_or(stored.base <= log.start, |last| {
-                    last.end == stored.base && last.epoch <= stored.epoch
-                });
+                let follows = log
+                    .batches
+                    .last()
+                    .map_or(stored.base <= log.start, |last| last.end == stored.base && last.epoch <= stored.epoch);
                 assert!(follows, "order: {stored:?} is stored after {:?} of {}", log.batches.last(), log.key);
                 log.batches.push(stored);
                 ever_held.insert((log.key, stored));
@@ -140,8 +144,8 @@ impl Store {
             }
             Entry::Truncate { replica, end } => {
                 let log = self.log(replica);
-log.batches.retain(|batch| batch.base < end);
-log.start = log.start.min(end);
+                log.batches.retain(|batch| batch.base < end);
+                log.start = log.start.min(end);
                 Some(log.key)
             }
             Entry::Restart { replica, start, .. } => {

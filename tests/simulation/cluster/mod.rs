@@ -31,11 +31,14 @@ pub async fn scenario(sim: Sim) -> Tally {
     let (layout, began) = (Layout::draw(), runtime::now());
     tracing::info!("{layout:?}");
     let installations = layout.install(&sim);
-    let nodes: Vec<_> = installations.iter().map(|(id, installed)| Rc::new(Node::new(*id, installed.host.clone()))).collect();
+    let nodes: Vec<_> =
+        installations.iter().map(|(id, installed)| Rc::new(Node::new(*id, installed.host.clone()))).collect();
     let brokers = nodes[..layout.brokers].iter().map(|node| node.host.clone()).collect();
     let run = Run::of(brokers, layout.is_redundant, layout.session_timeout * pick(&[1, 2, 4]) / 2);
     let watch = Watch::start(&sim, &run, &nodes);
-    let keep = |(node, (_, installation)): (&Rc<Node>, _)| runtime::spawn(node.clone().keep_running(installation, run.clone()));
+    let keep = |(node, (_, installation)): (&Rc<Node>, _)| {
+        runtime::spawn(node.clone().keep_running(installation, run.clone()))
+    };
     let keepers = nodes.iter().zip(installations).map(keep).collect();
     let (_guard, clients) = (runtime::spawn(guard_against_spinning(sim.clone())), run.start_clients());
 

@@ -58,7 +58,17 @@ impl Watch {
     pub fn start(sim: &Sim, run: &Rc<Run>, nodes: &[Rc<Node>]) -> Rc<Self> {
         let (images, committed, lost_directories, active_controller, on_image, on_lead, on_commit) = Default::default();
         let (run, nodes) = (run.clone(), nodes.to_vec());
-        let watch = Rc::new(Self { run, nodes, images, committed, lost_directories, active_controller, on_image, on_lead, on_commit });
+        let watch = Rc::new(Self {
+            run,
+            nodes,
+            images,
+            committed,
+            lost_directories,
+            active_controller,
+            on_image,
+            on_lead,
+            on_commit,
+        });
         for node in &watch.nodes {
             let (watch, node) = (watch.clone(), node.clone());
             node.host.clone().disk().on_sync(move |disk, path| {
@@ -104,7 +114,11 @@ impl Watch {
         node.applied.set(Some(index));
         self.on_image.notify_all();
         if let Some(known) = self.images.borrow().get(&index) {
-            return assert!(known == image, "controllers: at index {index}, node {} has {image:#?}, not {known:#?}", node.id);
+            return assert!(
+                known == image,
+                "controllers: at index {index}, node {} has {image:#?}, not {known:#?}",
+                node.id
+            );
         }
         self.images.borrow_mut().insert(index, image.clone());
         if self.newest_index() != Some(index) {
@@ -114,7 +128,10 @@ impl Watch {
         let handed_over = self.active_controller.replace(Some(node.id)).is_some_and(|last| last != node.id);
         self.run.count("changes of controller", handed_over.into());
         let before = self.run.truth.borrow_mut().image.replace(image.clone());
-        assert!(before.as_ref().is_none_or(|before| before.cluster_id == image.cluster_id), "controllers: founded twice");
+        assert!(
+            before.as_ref().is_none_or(|before| before.cluster_id == image.cluster_id),
+            "controllers: founded twice"
+        );
         for (key, partition) in partitions(image) {
             let before = before.as_ref().and_then(|before| before.partition(key));
             if before != Some(partition) {
@@ -141,7 +158,10 @@ impl Watch {
         reign.min_in_sync = reign.min_in_sync.min(min_in_sync);
         assert!(leader.is_none_or(|leader| partition.in_sync.contains(&leader)), "leadership: {key} is {partition:?}");
         if partition.lossy_epoch.is_some() {
-            assert!(image.topic(&key.topic).is_some_and(|topic| is_buffered(topic)), "loss: nobody asked for an unclean election of {key}");
+            assert!(
+                image.topic(&key.topic).is_some_and(|topic| is_buffered(topic)),
+                "loss: nobody asked for an unclean election of {key}"
+            );
             self.run.count("buffered partitions forfeited", self.run.history.borrow_mut().forfeited.insert(key).into());
         }
     }
@@ -151,7 +171,11 @@ impl Watch {
         let reign = truth.reigns.get_mut(&(key, epoch)).filter(|reign| reign.leader == Some(id));
         let reign = reign.unwrap_or_else(|| panic!("leadership: node {id} was not elected for epoch {epoch} of {key}"));
         let first = *reign.process.get_or_insert(node.starts.get());
-        assert_eq!(first, node.starts.get(), "leadership: node {id} leads {key} in epoch {epoch} again, after a restart");
+        assert_eq!(
+            first,
+            node.starts.get(),
+            "leadership: node {id} leads {key} in epoch {epoch} again, after a restart"
+        );
         self.run.count("changes of leader", (epoch.0 > 0).into());
         self.on_lead.notify_all();
     }
@@ -160,7 +184,8 @@ impl Watch {
         let (id, truth) = (node.id, self.run.truth.borrow());
         let reign = truth.reigns.get(&(key, epoch));
         let reign = reign.filter(|reign| (reign.leader, reign.process) == (Some(id), Some(node.starts.get())));
-        let reign = reign.unwrap_or_else(|| panic!("leadership: node {id} commits in epoch {epoch} of {key}, not its own"));
+        let reign =
+            reign.unwrap_or_else(|| panic!("leadership: node {id} commits in epoch {epoch} of {key}, not its own"));
         self.on_commit.notify_all();
         let Some(topic) = truth.image.as_ref().and_then(|image| image.topic(&key.topic)) else { return };
         let mut all = self.committed.borrow_mut();
@@ -172,11 +197,15 @@ impl Watch {
         }
         let medium = node.medium.borrow();
         let log = medium.logs_of(key).find(|log| log.end() >= end && log.from(from)[0].base == from);
-        let log = log.unwrap_or_else(|| panic!("durability: node {id} commits {from}..{end} of {key}, not on its medium"));
+        let log =
+            log.unwrap_or_else(|| panic!("durability: node {id} commits {from}..{end} of {key}, not on its medium"));
         for &batch in log.from(from).iter().take_while(|batch| batch.base < end) {
             assert!(batch.end <= end, "marks: the watermark of {key} is at {end}, inside {batch:?}");
             let copies = self.nodes.iter().filter(|node| node.medium.borrow().ever_held(key, batch)).count();
-            assert!(copies >= reign.min_in_sync.into(), "durability: {batch:?} of {key} is committed with {copies} copies");
+            assert!(
+                copies >= reign.min_in_sync.into(),
+                "durability: {batch:?} of {key} is committed with {copies} copies"
+            );
             committed.batches.push(batch);
             committed.at_once.extend((batch.epoch == epoch).then_some(batch));
         }
@@ -191,13 +220,15 @@ impl Watch {
         let Some(committed) = all.get(&key).filter(|committed| end < committed.end) else { return };
         let is_electable = self.electable(key).contains(&id) && !self.run.history.borrow().forfeited.contains(&key);
         let medium = node.medium.borrow();
-        let cuts_committed = medium.logs_of(key).flat_map(|log| log.from(end)).any(|cut| committed.at_once.contains(cut));
+        let cuts_committed =
+            medium.logs_of(key).flat_map(|log| log.from(end)).any(|cut| committed.at_once.contains(cut));
         assert!(!is_electable && !cuts_committed, "truncation: node {id} cuts {key} at {end}, below {}", committed.end);
     }
 
     fn electable(&self, key: PartitionKey) -> Vec<BrokerId> {
         let truth = self.run.truth.borrow();
-        let Some((image, partition)) = truth.image.as_ref().and_then(|image| Some((image, image.partition(key)?))) else {
+        let Some((image, partition)) = truth.image.as_ref().and_then(|image| Some((image, image.partition(key)?)))
+        else {
             return Vec::new();
         };
         let electable = partition.in_sync.iter().chain(&partition.eligible).chain(&partition.last_known_eligible);
@@ -207,13 +238,17 @@ impl Watch {
     /// Checks the committed batches after the first `skipped`.
     fn check_electable(&self, key: PartitionKey, skipped: usize) {
         let all = self.committed.borrow();
-        let Some(Committed { batches, .. }) = all.get(&key).filter(|committed| !committed.batches.is_empty()) else { return };
+        let Some(Committed { batches, .. }) = all.get(&key).filter(|committed| !committed.batches.is_empty()) else {
+            return;
+        };
         for id in self.electable(key) {
             let medium = self.node(id).medium.borrow();
             if !medium.logs_of(key).any(|log| batches[skipped..].iter().all(|batch| log.holds(batch))) {
                 let ranges: Vec<_> = medium.logs_of(key).map(|log| log.start.0..log.end().0).collect();
                 let end = batches[batches.len() - 1].end;
-                panic!("durability: node {id} can be elected for {key} without all up to {end} on its medium: {ranges:?}");
+                panic!(
+                    "durability: node {id} can be elected for {key} without all up to {end} on its medium: {ranges:?}"
+                );
             }
         }
     }
