@@ -11,13 +11,15 @@ use crate::{
 use futures_util::future::join_all;
 use penstock::{
     metadata::Image,
-    runtime::{self, Task},
+    runtime::{self, Task, sim::Connection},
 };
 use std::{collections::BTreeMap, time::Duration};
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 /// Each way: three shards with a live and a catch-up link each, a session, and the quorum's links.
 const LINKS_PER_PEER_MAX: usize = 2 * (3 * 2 + 4);
+/// A voter keeps idle links to each other one, and finds them closed only when it next has something to ask.
+const POOLED_LINKS_MAX: usize = 3;
 /// To write, to read and to fill.
 const DESCRIPTORS_PER_FILE_MAX: usize = 3;
 
@@ -89,11 +91,14 @@ impl Cluster {
     fn is_at_baseline(&self) -> Result<(), String> {
         for (node, broker) in self.nodes.iter().filter_map(|node| Some((node, node.broker()?))) {
             let (id, connections) = (node.id, broker.process.connections());
-            let clients = self.sim.test_host().ip();
-            if let Some(stale) =
-                connections.iter().find(|connection| !connection.is_whole || connection.peer == clients)
-            {
-                return Err(format!("a connection is kept: node {id} has {stale:?}"));
+            let is_voter = |ip| self.nodes.iter().any(|node| node.host.ip() == ip && self.layout.is_voter(node.id));
+            let mut useless = connections.clone();
+            useless.retain(|connection| !connection.is_whole || connection.peer == self.sim.test_host().ip());
+            for &Connection { peer, .. } in &useless {
+                let pooled = if is_voter(node.host.ip()) && is_voter(peer) { POOLED_LINKS_MAX } else { 0 };
+                if useless.iter().filter(|other| other.peer == peer).count() > pooled {
+                    return Err(format!("connections are kept: node {id} has {useless:?}"));
+                }
             }
             if let Some((peer, count)) = most_common(connections.iter().map(|connection| connection.peer))
                 && count > LINKS_PER_PEER_MAX
