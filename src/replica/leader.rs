@@ -146,7 +146,9 @@ impl Leader {
         }
         let needed = replica.committed().greatest(Held { start: Offset(0), end: self.epoch_start });
         for member in self.members.iter_mut().filter(|member| !member.is_in_sync()) {
-            let is_welcome = |epoch: &i64| (!member.lag.is_banned() || !self.has_minimum) && is_live(member.id, *epoch);
+            let is_moving = member.stream.held.reaches(self.own) || !member.lag.is_stalled_for(0);
+            let is_allowed = !member.lag.is_banned() || !self.has_minimum;
+            let is_welcome = |epoch: &i64| is_moving && is_allowed && is_live(member.id, *epoch);
             member.standing = match member.stream.live_broker_epoch().filter(is_welcome) {
                 Some(broker_epoch) if member.stream.held.reaches(needed) => {
                     (self.proposal, self.is_proposal_due) = (Some(0), true);

@@ -116,16 +116,15 @@ impl Stream {
         if !matches!(self.state, State::Asked) {
             return;
         }
-        let (end, restart) = (position.log.end, Question::Restart { start: replica.log_start() });
-        let question =
-            match position.last_epoch.map(|last| (last, replica.history.epochs.end_of(last, replica.log_end()))) {
-                _ if end < replica.log_start() => Some(restart),
-                None => (end > Offset(0)).then_some(restart),
-                Some((_, (None, _))) => Some(restart),
-                Some((last, (Some(epoch), ours))) => {
-                    (epoch != last || end > ours).then_some(Question::Cut { epoch, end: ours })
-                }
-            };
+        let (end, start) = (position.log.end, replica.log_start());
+        let ours = position.last_epoch.map(|last| replica.history.epochs.end_of(last, replica.log_end()));
+        let question = match ours {
+            None if end == Offset(0) && start == Offset(0) => None,
+            Some((epoch, ours)) if epoch == position.last_epoch && (start..=ours).contains(&end) => None,
+            // A cut at the log start would leave nothing, and might fall inside one of the follower's batches.
+            Some((Some(epoch), ours)) if end.min(ours) > start => Some(Question::Cut { epoch, end: ours }),
+            _ => Some(Question::Restart { start }),
+        };
         if let Some(question) = question {
             self.state = State::ToAsk(question);
             return;
