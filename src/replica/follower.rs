@@ -63,7 +63,7 @@ impl Follower {
         let (cut, kept) = match question {
             Question::Where => return Ok(Some(Cut::Nothing)),
             Question::Restart { start } => (Cut::All(start), start),
-            Question::Cut { epoch, end } => match end.min(epochs.end_of(epoch, replica.log_end()).1) {
+            Question::Cut { epoch, end } => match cut_point(replica, epoch, end) {
                 end if end == replica.log_end() => (Cut::Nothing, end),
                 end if end > replica.log_start() => (Cut::From(end), end),
                 end if end == replica.log_start() => (Cut::All(end), end),
@@ -76,4 +76,11 @@ impl Follower {
         }
         Ok(Some(cut))
     }
+}
+
+/// The leader's `end` is the edge of a batch here only if this log has that very epoch. If not, the next question
+/// will be about an earlier one.
+fn cut_point(replica: &Replica, epoch: LeaderEpoch, end: Offset) -> Offset {
+    let (known, own_end) = replica.history.epochs.end_of(epoch, replica.log_end());
+    if known == Some(epoch) { own_end.min(end) } else { own_end }
 }
