@@ -108,7 +108,7 @@ impl Request {
             self,
             Self::Stop
                 | Self::DescribeQuorum
-                | Self::Command(Command::ChangeInSync(_) | Command::ReserveProducerIds(_))
+                | Self::Command(Command::CatchUp(_) | Command::ChangeInSync(_) | Command::ReserveProducerIds(_))
         )
     }
 }

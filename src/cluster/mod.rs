@@ -5,12 +5,12 @@
 //! - Only committed metadata is sent, in order, so a deposed controller can be late but never wrong.
 //! - Time decides only who is fenced. Nothing that is stored or acknowledged depends on a clock.
 
+mod absence;
 mod active;
 mod channel;
 mod error;
 mod member;
 mod message;
-mod silence;
 #[cfg(test)]
 mod tests;
 

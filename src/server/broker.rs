@@ -5,12 +5,15 @@ use crate::{
     cluster::{Cluster, ClusterError, Seat},
     config::Settings,
     controller::ChangeInSync,
-    runtime::{Task, net::Listener, sync::Receiver},
+    runtime::{self, Task, net::Listener, sync::Receiver},
     shard::Proposer,
     store::Directory,
 };
 use futures_util::{FutureExt, future::select};
-use std::{cell::Cell, pin::pin, rc::Rc, sync::Arc};
+use std::{cell::Cell, pin::pin, rc::Rc, sync::Arc, time::Duration};
+
+/// Longer than a working shard waits for its clients and its disk.
+const CLOSE_TIME_MAX: Duration = Duration::from_secs(20);
 
 pub(super) struct Broker {
     settings: Arc<Settings>,
@@ -68,7 +71,11 @@ impl Broker {
         self.cluster.stop();
         // A crash that no controller has been told of must not be forgotten.
         let owes_nothing = self.cluster.is_registered() || self.directory.stopped_cleanly();
-        if self.shards.stop().await && owes_nothing {
+        let is_synced = runtime::timeout(CLOSE_TIME_MAX, self.shards.stop()).await.unwrap_or_else(|| {
+            tracing::warn!("A shard is stuck; stopping without it");
+            false
+        });
+        if is_synced && owes_nothing {
             self.directory.mark_stopped_cleanly().await?;
         }
         Ok(())

@@ -21,6 +21,11 @@ pub async fn run(office: &Office) {
         let changed = office.roster.changed();
         let (index, image) = office.committed();
         let elections = Controller::new(image).elections();
+        if elections.is_empty() {
+            first_answers.clear();
+            changed.await;
+            continue;
+        }
         let began = runtime::now();
         let answers = ask(office, index, &elections).await;
 
@@ -38,11 +43,7 @@ pub async fn run(office: &Office) {
             };
             _ = office.decide(elect).await;
         }
-        if first_answers.is_empty() && began.elapsed() < office.settings.session_timeout {
-            changed.await;
-        } else {
-            runtime::timeout(ROUND_INTERVAL, changed).await;
-        }
+        runtime::timeout(ROUND_INTERVAL, changed).await;
     }
 }
 

@@ -10,6 +10,7 @@ mod roster;
 mod session;
 mod writer;
 
+use super::absence::quorum_is_down;
 use super::channel::Channel;
 use super::message::{ToBroker, ToController, Welcome};
 use crate::config::Settings;
@@ -68,9 +69,12 @@ impl Seat {
     /// Has another voter take over, if this node is the active controller. It returns in bounded time.
     pub async fn hand_over(&self) {
         let Some(office) = self.office.borrow().clone() else { return };
-        // With no commit under way, every request has a known outcome and can move on to the successor.
-        let _idle = runtime::timeout(self.settings.election_timeout, office.writer.hold()).await;
-        self.quorum.hand_over().await;
+        let hand_over = async {
+            // With no commit under way, every request has a known outcome and can move on to the successor.
+            let _idle = runtime::timeout(self.settings.election_timeout, office.writer.hold()).await;
+            self.quorum.hand_over().await;
+        };
+        select(pin!(hand_over), pin!(quorum_is_down(|| self.quorum.voters()))).await;
     }
 
     /// Once it returns, the metadata log is no longer written.

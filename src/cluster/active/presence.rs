@@ -1,23 +1,23 @@
 //! Whether one incarnation of a broker is there. It is fenced on three grounds only:
 //! - It has been silent for the session timeout.
-//! - It has no session, and its peer listener refuses a connection. No other error, and no delay, shows a process dead.
+//! - It has no session, and its peer listener refuses a connection.
 //! - It says that one of its shards is stuck.
 
 use super::session::Session;
-use crate::cluster::{message::Progress, silence::Silence};
+use crate::cluster::absence::{self, Silence};
+use crate::cluster::message::Progress;
 use crate::controller::Controller;
 use crate::metadata::Broker;
-use crate::peer::{self, Address};
+use crate::peer::Address;
 use crate::runtime::sync::{Notify, Signal};
 use crate::runtime::{self, Instant};
 use futures_util::{FutureExt, future::select};
 use std::cell::{Cell, RefCell};
-use std::{io, pin::pin, rc::Rc, sync::Arc, time::Duration};
+use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 /// A killed process's listener accepts until the kernel has taken its rings apart, so one dial is not enough.
 const REDIAL_PAUSE_MIN: Duration = Duration::from_millis(5);
 const REDIAL_PAUSE_MAX: Duration = Duration::from_millis(100);
-const DIAL_TIME_MAX: Duration = Duration::from_millis(500);
 
 pub struct Bells {
     pub writer: Rc<Signal>,
@@ -155,13 +155,12 @@ impl Presence {
     }
 
     async fn refuses(&self, is_here: bool) {
-        let (Address { host, port }, has_no_session) = (self.address(), || self.session.borrow().is_none());
+        let (address, has_no_session) = (self.address(), || self.session.borrow().is_none());
         loop {
             self.bells.changed.until(|| !is_here && has_no_session()).await;
             let mut pause = REDIAL_PAUSE_MIN;
             while has_no_session() {
-                let error = runtime::timeout(DIAL_TIME_MAX, peer::dial(&host, port)).await.and_then(Result::err);
-                if error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) && has_no_session() {
+                if absence::refuses(&address).await && has_no_session() {
                     return;
                 }
                 runtime::sleep(pause).await;

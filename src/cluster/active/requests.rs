@@ -25,7 +25,8 @@ pub async fn perform(office: &Office, from: &Broker, request: Request) -> Outcom
 }
 
 async fn decide(office: &Office, command: Command) -> Result<(Response, u64), Undecided> {
-    let is_for_clients = !matches!(command, Command::ChangeInSync(_) | Command::ReserveProducerIds(_));
+    let is_for_clients =
+        !matches!(command, Command::CatchUp(_) | Command::ChangeInSync(_) | Command::ReserveProducerIds(_));
     let (reply, index) = office.decide(|controller| controller.decide(command, runtime::random_u128)).await?;
     if is_for_clients {
         office.roster.spread(index, SPREAD_TIME_MAX).await;

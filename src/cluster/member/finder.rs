@@ -55,6 +55,9 @@ impl Finder {
 
     pub fn obstacles(&self) -> String {
         let obstacles = self.obstacles.borrow();
+        if obstacles.is_empty() {
+            return "the controller has not registered this broker yet".into();
+        }
         obstacles.iter().map(|(address, why)| format!("{address}: {why}")).collect::<Vec<_>>().join("; ")
     }
 

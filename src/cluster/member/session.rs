@@ -5,7 +5,7 @@
 
 use super::{Cluster, finder::Offer};
 use crate::cluster::message::{Application, Piece, Progress, ToBroker, ToController, Undecided, Welcome};
-use crate::cluster::{ClusterError, Rejection, channel::Channel, silence::Silence};
+use crate::cluster::{ClusterError, Rejection, absence::Silence, channel::Channel};
 use crate::metadata::{self, Record};
 use crate::quorum::Term;
 use crate::runtime::{self, Task};

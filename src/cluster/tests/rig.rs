@@ -4,9 +4,9 @@ use crate::cluster::{Cluster, Seat, Shards, Unavailable};
 use crate::config::{Overrides, Settings};
 use crate::controller::{CreateTopics, Layout, LogEnd, NewTopic, Refusal, TopicSummary};
 use crate::metadata::{Delta, Image, Partition};
+use crate::runtime;
 use crate::runtime::net::Listener;
 use crate::runtime::sim::{self, Host, Process, Sim};
-use crate::runtime::{self, Instant};
 use crate::store::Directory;
 use crate::types::{BrokerId, PartitionKey};
 use futures_util::FutureExt;
@@ -223,7 +223,8 @@ pub struct State {
     pub whole_images: Cell<usize>,
     pub is_stuck: Cell<bool>,
     pub log_end: Cell<LogEnd>,
-    pub last_asked: Cell<Option<Instant>>,
+    /// It was asked for the end of a log that its shards might still have been writing.
+    pub was_asked_too_soon: Cell<bool>,
     is_in_office: Cell<bool>,
     orders: RefCell<Vec<Order>>,
 }
@@ -264,7 +265,10 @@ impl Shards for State {
     }
 
     fn log_ends(&self, keys: Vec<PartitionKey>) -> LocalBoxFuture<'_, Vec<LogEnd>> {
-        self.last_asked.set(Some(runtime::now()));
+        let image = self.image.borrow().clone();
+        let is_leaderless =
+            |key| image.as_ref().and_then(|image| image.partition(key)).is_some_and(|it| it.leader.is_none());
+        self.was_asked_too_soon.update(|was| was || !keys.iter().copied().all(is_leaderless));
         Box::pin(self.unstuck().map(move |()| vec![self.log_end.get(); keys.len()]))
     }
 
