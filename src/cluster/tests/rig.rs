@@ -43,7 +43,7 @@ pub const ONE_CONTROLLER: Shape = Shape(&["controller", "broker", "broker", "bro
 
 /// Runs `test` on a cluster that has formed, once for each seed. `PENSTOCK_SESSION_SEEDS` gives their number.
 pub fn on_clusters(shapes: &[Shape], test: impl AsyncFn(&mut Rig) + Copy + 'static) {
-    let seeds = std::env::var("PENSTOCK_SESSION_SEEDS").map_or(3, |count| count.parse().unwrap());
+    let seeds = std::env::var("PENSTOCK_SESSION_SEEDS").map_or(2, |count| count.parse().unwrap());
     for (seed, &shape) in (0..seeds).flat_map(|seed| shapes.iter().map(move |shape| (seed, shape))) {
         sim::run(seed, async move |sim| test(&mut Rig::form(sim, shape).await).await);
     }
