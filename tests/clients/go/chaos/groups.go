@@ -122,6 +122,7 @@ func (l *Load) count(ctx context.Context) {
 		began := now()
 		fetched, err := ask[*kmsg.OffsetFetchResponse](client, coordinator, fetch, timeout)
 		if err != nil {
+			l.locked(func() { l.countError = err })
 			continue
 		}
 		for _, place := range offsetsIn(fetched, partition.Topic) {
@@ -143,7 +144,7 @@ func (l *Load) count(ctx context.Context) {
 		}
 		commit.Outcome, commit.Ended = outcomeOf(err), now()
 		l.locked(func() {
-			if l.history.Commits = append(l.history.Commits, commit); err == nil {
+			if l.history.Commits, l.countError = append(l.history.Commits, commit), err; err == nil {
 				l.counted = commit.Began
 			}
 		})

@@ -23,6 +23,7 @@ type Load struct {
 	complaints   []history.Problem // errors that a client must never be given
 	acknowledged map[history.Partition]time.Duration
 	counted      time.Duration // like acknowledged: when the last call that succeeded was made
+	countError   error
 	consumed     map[history.Partition]int64
 	committed    map[history.Partition]int64
 }
@@ -96,7 +97,7 @@ func (l *Load) awaitService() {
 				return fmt.Errorf("%v takes no records: %+v", partition, l.cluster.watch.partition(partition))
 			}
 		}
-		return unless(l.counted > since, "no offset can be committed")
+		return unless(l.counted > since, "no offset can be committed: %v", l.countError)
 	})
 	note("the cluster serves")
 }

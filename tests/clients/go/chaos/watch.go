@@ -82,7 +82,7 @@ func (w *Watch) coordinator(group string) int32 {
 			count++
 		}
 	}
-	return w.partitions[history.Partition{Topic: offsetsTopic, Index: (hash & 0x7fffffff) % max(count, 1)}].leader
+	return w.partitions[history.Partition{Topic: offsetsTopic, Index: max(hash, -hash, 0) % max(count, 1)}].leader
 }
 
 // describePartitions gives one broker's view, and the number of brokers in it.
