@@ -31,7 +31,7 @@ type Options struct {
 	faults, powerCuts     int
 	kinds                 []Kind
 	seed                  uint64
-	partial               bool
+	partial, keep         bool
 	rate, repeats         int
 	duration, patience    time.Duration
 }
@@ -83,6 +83,7 @@ func parseOptions(arguments []string) {
 	flags.IntVar(&options.powerCuts, "power-cuts", -1, "how many of them cut the power of all nodes; -1 is a tenth")
 	flags.Uint64Var(&options.seed, "seed", 0, "the seed of the faults; 0 draws one")
 	flags.BoolVar(&options.partial, "partial", false, "leave out, by name, the faults that this host cannot make, instead of failing")
+	flags.BoolVar(&options.keep, "keep", false, "keep the logs of a run that passes too")
 	flags.IntVar(&options.rate, "rate", 1000, "records a second, under faults")
 	flags.IntVar(&options.repeats, "repeats", 1, "how often to measure each pause")
 	flags.DurationVar(&options.duration, "duration", 10*time.Minute, "how long to hold the steady load")

@@ -40,18 +40,18 @@ func supervise(mode func()) int {
 	}()
 	guarded(mode)
 	err := context.Cause(running)
-	if home != "" && (err == nil || err == errInterrupted) {
-		err = errors.Join(err, os.RemoveAll(home))
-		home = ""
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "FAILED:", err)
 	}
-	if err == nil {
-		return 0
+	if home != "" && (options.keep || err != nil && err != errInterrupted) {
+		fmt.Fprintln(os.Stderr, "The journal of faults and each node's log are in", home)
+	} else if err := os.RemoveAll(home); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	}
-	fmt.Fprintln(os.Stderr, "FAILED:", err)
-	if home != "" {
-		fmt.Fprintln(os.Stderr, "The journal of faults, and each node's log and data, are in", home)
+	if err != nil {
+		return 1
 	}
-	return 1
+	return 0
 }
 
 func makeHome() {
