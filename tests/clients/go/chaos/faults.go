@@ -37,6 +37,7 @@ func runFaults() {
 
 	withCluster(host, smallSettings(), func(c *Cluster) {
 		load, nemesis := startLoad(c), &Nemesis{Cluster: c, counts: map[Kind]int{}}
+		load.awaitGroup()
 		var slowest time.Duration
 		settle := func(readiness Readiness) {
 			began := now()

@@ -102,6 +102,14 @@ func (l *Load) awaitService() {
 	note("the cluster serves")
 }
 
+// awaitGroup waits for the group's first commits, so that even a short run puts some at risk.
+func (l *Load) awaitGroup() {
+	l.awaitClients("the group to commit", func() error {
+		isNew := func(partition history.Partition) bool { return l.committed[partition] == 0 }
+		return unless(!slices.ContainsFunc(l.kept, isNew), "it has only %v", l.committed)
+	})
+}
+
 // awaitReaders waits until the consumer has read, and the group has committed, all that the replicas hold.
 func (l *Load) awaitReaders() {
 	l.awaitClients("the consumers to reach the end", func() error {
