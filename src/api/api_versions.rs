@@ -1,12 +1,16 @@
 //! ApiVersions, 0 to 5.
 //!
-//! Departures: no features are listed, so clients keep to the classic group protocol.
+//! Departures: none of Kafka's features is listed, so clients keep to the classic group protocol.
 
 use super::Context;
+use crate::metadata::{METADATA_VERSION, Profile};
 use crate::protocol::{self, ProtocolError};
 use kafka_protocol::{
     ResponseError,
-    messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, api_versions_response::ApiVersion},
+    messages::{
+        ApiKey, ApiVersionsRequest, ApiVersionsResponse,
+        api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
+    },
 };
 use std::ops::RangeInclusive;
 
@@ -18,7 +22,21 @@ pub(super) async fn handle(context: &Context, request: ApiVersionsRequest) -> Ap
     }
     let mut apis: Vec<_> = super::table().map(|api| row(api.key, &api.versions)).collect();
     apis.sort_by_key(|api| api.api_key);
-    ApiVersionsResponse::default().with_api_keys(apis)
+    let response = ApiVersionsResponse::default().with_api_keys(apis);
+    if context.version >= 3 { with_features(context, response) } else { response }
+}
+
+fn with_features(context: &Context, mut response: ApiVersionsResponse) -> ApiVersionsResponse {
+    let (lowest, highest) = Profile::of(context.settings()).feature_levels;
+    let supported = SupportedFeatureKey::default().with_name(METADATA_VERSION.into());
+    response.supported_features.push(supported.with_min_version(lowest).with_max_version(highest));
+    if let Some(level) = context.image().feature_level(METADATA_VERSION) {
+        let finalized = FinalizedFeatureKey::default().with_name(METADATA_VERSION.into());
+        response.finalized_features.push(finalized.with_min_version_level(level).with_max_version_level(level));
+        // The level only rises, so it can serve as its own epoch.
+        response.finalized_features_epoch = level.into();
+    }
+    response
 }
 
 fn check(context: &Context, request: &ApiVersionsRequest) -> Result<(), ResponseError> {

@@ -33,10 +33,10 @@ pub use in_sync::InSyncChange;
 pub use leaders::{Elected, ElectionKind, TopicOutcomes};
 pub use name::{NameError, check_topic_name};
 pub use placement::AssignmentError;
-pub use policy::{MIN_IN_SYNC, Policy, UNCLEAN_ELECTION, default_min_in_sync};
+pub use policy::{MIN_IN_SYNC, Policy, UNCLEAN_ELECTION, default_min_in_sync, default_replication_factor};
 pub use reassignment::Move;
 pub use refusal::Refusal;
-pub use topics::{Growth, Layout, NewTopic, TopicRef, TopicSummary};
+pub use topics::{Growth, Layout, METADATA_LOG, NewTopic, TopicRef, TopicSummary};
 
 use crate::metadata::{Delta, Image, Record};
 use crate::types::{PartitionKey, ProducerId};

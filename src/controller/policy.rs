@@ -64,7 +64,7 @@ pub fn default_min_in_sync(replicas: usize) -> u16 {
     if replicas >= 3 { 2 } else { 1 }
 }
 
-pub(super) fn default_replication_factor(image: &Image) -> usize {
+pub fn default_replication_factor(image: &Image) -> usize {
     expected_brokers(image).clamp(1, REPLICATION_FACTOR)
 }
 

@@ -5,14 +5,14 @@ use super::draft::Draft;
 use crate::metadata::{Image, Partition, Record, Topic};
 use crate::types::{BrokerId, PartitionKey, TopicId};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ptr, rc::Rc};
 
 pub(super) struct Revision<'a> {
     pub image: &'a Image,
     cluster: Policy,
     /// The topic that was changed last.
     topic: Option<(TopicId, Policy)>,
-    changed: BTreeMap<PartitionKey, Partition>,
+    changed: BTreeMap<PartitionKey, Rc<Partition>>,
     gains: Gains,
 }
 
@@ -45,13 +45,36 @@ impl<'a> Revision<'a> {
     /// partition.
     pub fn change<T>(&mut self, key: PartitionKey, edit: impl FnOnce(&mut Draft) -> T) -> Option<T> {
         let topic = self.image.topic(&key.topic)?;
-        Some(self.change_known(topic, key, topic.partition(key.index)?, edit))
+        let (image, policy) = (self.image, self.enter(topic));
+        let before = self.changed.get(&key).map(Rc::as_ref).or_else(|| topic.partition(key.index))?;
+        let mut draft = Draft::new(image, policy, before.clone());
+        let outcome = edit(&mut draft);
+        if let Some(next) = draft.settle(before, |candidates| self.gains.choose(image, candidates)) {
+            self.changed.insert(key, Rc::new(next));
+        }
+        Some(outcome)
     }
 
-    /// Changes each partition of `topic` that is `affected`.
+    /// Changes each partition of `topic` that is `affected`. This revision must not have changed any of them yet.
     pub fn sweep_topic(&mut self, topic: &Topic, affected: impl Fn(&Partition) -> bool, edit: impl Fn(&mut Draft)) {
-        for (key, partition) in topic.keyed().filter(|(_, partition)| affected(partition)) {
-            self.change_known(topic, key, partition, &edit);
+        let (image, policy) = (self.image, self.enter(topic));
+        // Partitions that share a value share its fate, unless there was a leader to choose.
+        let mut fates = FxHashMap::<*const Partition, Option<Rc<Partition>>>::default();
+        for (key, before) in topic.keyed().filter(|(_, partition)| affected(partition)) {
+            let next = fates.get(&ptr::from_ref(before)).cloned().unwrap_or_else(|| {
+                let (mut draft, mut had_choice) = (Draft::new(image, policy, before.clone()), false);
+                edit(&mut draft);
+                let next = draft.settle(before, |candidates| {
+                    had_choice = true;
+                    self.gains.choose(image, candidates)
+                });
+                let next = next.map(Rc::new);
+                if !had_choice {
+                    fates.insert(before, next.clone());
+                }
+                next
+            });
+            self.changed.extend(next.map(|next| (key, next)));
         }
     }
 
@@ -60,24 +83,7 @@ impl<'a> Revision<'a> {
     }
 
     pub fn into_records(self) -> Vec<Record> {
-        self.image.change_records(self.changed)
-    }
-
-    fn change_known<T>(
-        &mut self,
-        topic: &Topic,
-        key: PartitionKey,
-        recorded: &Partition,
-        edit: impl FnOnce(&mut Draft) -> T,
-    ) -> T {
-        let (image, policy) = (self.image, self.enter(topic));
-        let before = self.changed.get(&key).unwrap_or(recorded);
-        let mut draft = Draft::new(image, policy, before.clone());
-        let outcome = edit(&mut draft);
-        if let Some(next) = draft.settle(before, |candidates| self.gains.choose(image, candidates)) {
-            self.changed.insert(key, next);
-        }
-        outcome
+        self.image.change_records(self.changed.iter().map(|(key, next)| (*key, &**next)))
     }
 
     fn enter(&mut self, topic: &Topic) -> Policy {

@@ -10,7 +10,7 @@ use crate::metadata::{Broker, Image};
 use crate::types::BrokerId;
 use std::hash::{BuildHasher, Hash};
 
-/// A longer topic repeats its first partitions' placement, which keeps its record small.
+/// A topic repeats its placement from here on, or sooner if that is perfectly even, which keeps its record small.
 const PATTERN_MAX: usize = 1024;
 
 /// The replicas of the first partitions of `count`; the others cycle through these. Needs `1..=brokers.len()` replicas.
@@ -22,13 +22,15 @@ pub(super) fn spread(image: &Image, brokers: &[&Broker], count: usize, replicas:
     let size = brokers.len();
     let racks: Vec<_> = brokers.iter().map(|own| brokers.iter().take_while(|b| b.rack != own.rack).count()).collect();
     let held_before: Vec<_> = brokers.iter().map(|broker| image.load(broker.id).replicas).collect();
-    let rounds = if replicas == 1 { 1 } else { (PATTERN_MAX / size).clamp(1, size - 1) };
 
     let mut held = vec![0; size];
     let mut followed = vec![vec![0; size]; size.min(count)];
     let mut pattern = Vec::new();
-    for leader in (0..size).cycle().take(count.min(size * rounds)) {
+    for leader in (0..size).cycle().take(count.min(PATTERN_MAX.next_multiple_of(size))) {
         if leader == 0 {
+            if pattern.len() >= size * (size - 1).max(1) && is_even(&held) && followed.iter().all(|row| is_even(row)) {
+                break;
+            }
             // The round's leaders are settled, so they count before its followers are chosen.
             held.iter_mut().take(count - pattern.len()).for_each(|held| *held += 1);
         }
@@ -53,6 +55,12 @@ pub(super) fn spread(image: &Image, brokers: &[&Broker], count: usize, replicas:
         pattern.push(list);
     }
     pattern
+}
+
+/// Disregards zeros: a leader is not followed by itself, nor from its own rack.
+fn is_even(counts: &[usize]) -> bool {
+    let most = counts.iter().max();
+    counts.iter().all(|count| *count == 0 || Some(count) == most)
 }
 
 fn scramble(value: impl Hash) -> u64 {

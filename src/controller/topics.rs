@@ -15,7 +15,7 @@ pub(super) const TOPICS_PER_REQUEST_MAX: usize = 10_000;
 pub(super) const PARTITIONS_PER_REQUEST_MAX: u32 = 100_000;
 
 /// The name under which Kafka's tools address the metadata log.
-const METADATA_LOG: &str = "__cluster_metadata";
+pub const METADATA_LOG: &str = "__cluster_metadata";
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
 pub struct NewTopic {

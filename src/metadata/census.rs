@@ -41,6 +41,13 @@ impl Census {
         }
     }
 
+    pub fn replace(&mut self, key: PartitionKey, old: &Partition, new: &Partition) {
+        if (old.leader, &old.replicas, old.is_reassigning()) != (new.leader, &new.replicas, new.is_reassigning()) {
+            self.remove(key, old);
+            self.add(key, new);
+        }
+    }
+
     fn count(&mut self, partition: &Partition, change: isize) {
         let step = |count: &mut usize, applies: bool| *count = count.saturating_add_signed(change * applies as isize);
         for (position, &broker) in partition.replicas.iter().enumerate() {

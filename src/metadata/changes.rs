@@ -8,6 +8,7 @@ use super::{Image, Partition, Record};
 use crate::types::{LeaderEpoch, PartitionKey, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
 use rustc_hash::FxHashMap;
+use std::ptr;
 
 /// Keeps a step's number within 16 bits.
 const PARTITIONS_PER_RECORD_MAX: usize = 1 << 16;
@@ -24,13 +25,13 @@ pub struct PartitionChanges {
 pub(super) struct Step(Partition);
 
 impl Step {
-    fn between(old: &Partition, new: Partition) -> Self {
+    fn between(old: &Partition, new: &Partition) -> Self {
         let since = |epoch: LeaderEpoch| LeaderEpoch(epoch.0 - old.leader_epoch.0);
         Self(Partition {
             leader_epoch: since(new.leader_epoch),
             partition_epoch: new.partition_epoch - old.partition_epoch,
             lossy_epoch: new.lossy_epoch.filter(|_| new.lossy_epoch != old.lossy_epoch).map(since),
-            ..new
+            ..new.clone()
         })
     }
 
@@ -48,10 +49,12 @@ impl Step {
 impl Image {
     /// The records that give existing partitions new states, in the best form that the cluster's level allows.
     /// `changes` names each partition once, and those of a topic together.
-    pub fn change_records(&self, changes: impl IntoIterator<Item = (PartitionKey, Partition)>) -> Vec<Record> {
+    pub fn change_records<'a>(&self, changes: impl IntoIterator<Item = (PartitionKey, &'a Partition)>) -> Vec<Record> {
         let mut changes = changes.into_iter().peekable();
         if self.metadata_level() < COMPACT_CHANGES {
-            return changes.map(|(key, new)| Record::ChangePartition { key, partition: Box::new(new) }).collect();
+            return changes
+                .map(|(key, new)| Record::ChangePartition { key, partition: Box::new(new.clone()) })
+                .collect();
         }
         let mut records = Vec::new();
         while changes.peek().is_some() {
@@ -60,14 +63,16 @@ impl Image {
         records
     }
 
-    fn pack(&self, changes: impl Iterator<Item = (PartitionKey, Partition)>) -> PartitionChanges {
+    fn pack<'a>(&self, changes: impl Iterator<Item = (PartitionKey, &'a Partition)>) -> PartitionChanges {
         let PartitionChanges { mut steps, mut topics } = PartitionChanges::default();
-        let mut numbers = FxHashMap::default();
+        let (mut by_step, mut by_address) = (FxHashMap::default(), FxHashMap::default());
         for (key, new) in changes {
-            let step = Step::between(self.partition(key).expect("only a partition that exists is changed"), new);
-            let number = *numbers.entry(step).or_insert_with_key(|step| {
-                steps.push(step.clone());
-                (steps.len() - 1) as u16
+            let old = self.partition(key).expect("only a partition that exists is changed");
+            let number = *by_address.entry((ptr::from_ref(old), ptr::from_ref(new))).or_insert_with(|| {
+                *by_step.entry(Step::between(old, new)).or_insert_with_key(|step| {
+                    steps.push(step.clone());
+                    (steps.len() - 1) as u16
+                })
             });
             match topics.last_mut() {
                 Some((topic, partitions)) if *topic == key.topic => partitions.push((key.index, number)),

@@ -132,9 +132,9 @@ impl Image {
         let key = PartitionKey { topic: topic.id, index };
         let slot = usize::try_from(index).ok().and_then(|index| topic.partitions.get_mut(index));
         let slot = slot.ok_or(ReplayError::UnknownPartition(key))?;
-        self.census.remove(key, slot);
-        *slot = next(slot);
-        self.census.add(key, slot);
+        let new = next(slot);
+        self.census.replace(key, slot, &new);
+        *slot = new;
         delta.changed_partitions.push(key);
         Ok(())
     }

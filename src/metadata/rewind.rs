@@ -23,7 +23,8 @@ impl Image {
         let brokers = self.brokers.values().map(|broker| &**broker).zip(first_epoch..).map(forgotten);
         records.extend(brokers.map(|broker| Record::RegisterBroker(Box::new(broker))));
         let partitions = self.topics().flat_map(|topic| topic.keyed());
-        records.extend(self.change_records(partitions.map(|(key, partition)| (key, rewound(partition)))));
+        let changes: Vec<_> = partitions.map(|(key, partition)| (key, rewound(partition))).collect();
+        records.extend(self.change_records(changes.iter().map(|(key, partition)| (*key, partition))));
         records
     }
 }

@@ -35,7 +35,7 @@ fn failover(image: &Image) -> Vec<Record> {
         let partition_epoch = old.partition_epoch + 1;
         (key, Partition { leader_epoch, partition_epoch, lossy_epoch, ..Partition::new(vec![BrokerId(3)]) })
     });
-    image.change_records(changes)
+    image.change_records(changes.collect::<Vec<_>>().iter().map(|(key, partition)| (*key, partition)))
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! CreatePartitions, versions 0 to 3. Unlike Kafka, it refuses to grow an internal topic.
 
+use super::controller::{ask, change_each};
 use super::wire::read_brokers;
-use super::{ask, change_each};
 use crate::api::Context;
 use crate::controller::{GrowTopics, Growth};
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;

@@ -1,21 +1,27 @@
 //! CreateTopics, versions 2 to 7. The answer waits for the commit, whatever the request's timeout.
+//!
+//! Unlike Kafka, a topic that needs brokers which are still starting waits a few seconds for them.
 
+use super::controller::{ask, change_each, image_where, request_timeout};
 use super::error::Failure;
 use super::wire::read_brokers;
-use super::{ask, change_each};
-use crate::api::Context;
-use crate::config::{self, Overrides, Settings};
-use crate::controller::{CreateTopics, Layout, NewTopic, Refusal, TopicSummary};
+use crate::api::{Context, configs::describe_topic};
+use crate::cluster::Unavailable;
+use crate::config::{Overrides, Settings};
+use crate::controller::{CreateTopics, Layout, NewTopic, Outcomes, Refusal, TopicSummary};
 use crate::metadata::OFFSETS_TOPIC;
 use crate::runtime;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use std::time::Duration;
+
+const START_WAIT_MAX: Duration = Duration::from_secs(10);
 
 pub(super) async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let validate_only = request.validate_only;
+    let (validate_only, limit) = (request.validate_only, request_timeout(request.timeout_ms).min(START_WAIT_MAX));
     let topics = request.topics.iter().map(|topic| (&topic.name, read(context.settings(), topic)));
-    let outcomes = change_each(topics, |topics| ask(context, CreateTopics { topics, validate_only }));
+    let outcomes = change_each(topics, |topics| create(context, CreateTopics { topics, validate_only }, limit));
     let mut results = Vec::new();
     for (name, outcome) in outcomes.await {
         let result = CreatableTopicResult::default().with_name(name.clone());
@@ -31,6 +37,26 @@ pub(super) async fn handle(context: &Context, request: CreateTopicsRequest) -> C
         runtime::pace().await;
     }
     CreateTopicsResponse::default().with_topics(results)
+}
+
+async fn create(
+    context: &Context,
+    command: CreateTopics,
+    limit: Duration,
+) -> Result<Outcomes<TopicSummary>, Unavailable> {
+    let mut outcomes = ask(context, command.clone()).await?;
+    let awaited = |outcome: &Result<_, _>| match outcome {
+        Err(Refusal::Starting { asked, .. }) => Some(*asked as usize),
+        _ => None,
+    };
+    if let Some(brokers) = outcomes.iter().filter_map(awaited).max() {
+        image_where(context, limit, |image| image.brokers.len() >= brokers).await;
+        let early = outcomes.iter_mut().zip(command.topics).filter(|(outcome, _)| awaited(outcome).is_some());
+        let (places, topics): (Vec<_>, _) = early.unzip();
+        let later = ask(context, CreateTopics { topics, ..command }).await?;
+        places.into_iter().zip(later).for_each(|(place, outcome)| *place = outcome);
+    }
+    Ok(outcomes)
 }
 
 fn read(settings: &Settings, topic: &CreatableTopic) -> Result<NewTopic, Failure> {
@@ -60,9 +86,8 @@ fn read(settings: &Settings, topic: &CreatableTopic) -> Result<NewTopic, Failure
 }
 
 fn configs(context: &Context, topic: &TopicSummary) -> Vec<CreatableTopicConfigs> {
-    let (settings, image) = (context.settings(), context.image());
     let described =
-        config::describe_topic(settings, image.cluster_config(), image.broker_config(settings.node_id), &topic.config);
+        describe_topic(context.settings(), &context.image(), &topic.config, topic.replication_factor as usize);
     let entries = described.into_iter().map(|key| {
         CreatableTopicConfigs::default()
             .with_name(key.name.into())

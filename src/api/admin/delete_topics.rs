@@ -1,8 +1,8 @@
 //! DeleteTopics, versions 1 to 6. Unlike Kafka, it refuses to delete an internal topic.
 
+use super::controller::{ask, change_each};
 use super::error::Failure;
 use super::wire::topic_name;
-use super::{ask, change_each};
 use crate::api::Context;
 use crate::controller::{DeleteTopics, TopicRef};
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;

@@ -1,5 +1,6 @@
 //! DescribeCluster, versions 0 to 2.
 
+use super::reach::Reach;
 use super::wire::{CLUSTER_OPERATIONS, operations_if, text};
 use crate::api::Context;
 use kafka_protocol::ResponseError;
@@ -19,21 +20,19 @@ pub(super) async fn handle(context: &Context, request: DescribeClusterRequest) -
         return response.with_error_code(error.code()).with_error_message(Some(text("This is a broker's endpoint.")));
     }
     let image = context.image();
-    let shown = image.brokers.values().filter(|broker| request.include_fenced_brokers || !broker.fenced);
-    let brokers = shown.filter_map(|broker| {
-        let endpoint = broker.endpoint(&context.listener)?;
-        let described = DescribeClusterBroker::default()
+    let reach = Reach::new(context, &image);
+    let brokers = reach.brokers(request.include_fenced_brokers).map(|(broker, endpoint)| {
+        DescribeClusterBroker::default()
             .with_broker_id(broker.id.0.into())
             .with_host(text(&endpoint.host))
             .with_port(endpoint.port.into())
             .with_rack(broker.rack.as_deref().map(text))
-            .with_is_fenced(broker.fenced);
-        Some(described)
+            .with_is_fenced(broker.fenced && request.include_fenced_brokers)
     });
     let operations = operations_if(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
     response
         .with_cluster_id(image.cluster_id.to_string().into())
-        .with_controller_id(context.settings().node_id.0.into())
+        .with_controller_id(reach.controller())
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }

@@ -1,5 +1,6 @@
 //! DescribeTopicPartitions, version 0: topics in the order of their names, a page of partitions at a time (KIP-966).
 
+use super::reach::Reach;
 use super::wire::{self, TOPIC_OPERATIONS, topic_name, write_brokers};
 use crate::api::Context;
 use crate::metadata::{Image, Topic, is_internal};
@@ -30,13 +31,14 @@ pub(super) async fn handle(
     let (first, index) = cursor.unwrap_or_default();
     let (start, room) = ((first, index as usize), request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX));
     if listed.is_empty() {
-        page(&image, image.topics_from(first).map(|topic| &*topic.name), start, room as usize)
+        page(context, &image, image.topics_from(first).map(|topic| &*topic.name), start, room as usize)
     } else {
-        page(&image, listed.range(first..).copied(), start, room as usize)
+        page(context, &image, listed.range(first..).copied(), start, room as usize)
     }
 }
 
 fn page<'a>(
+    context: &Context,
     image: &Image,
     names: impl Iterator<Item = &'a str>,
     (first_name, first_index): (&str, usize),
@@ -52,7 +54,7 @@ fn page<'a>(
         let start = if name == first_name { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
         if room > 0 {
-            response.topics.push(describe(image, topic, start..end));
+            response.topics.push(describe(&Reach::new(context, image), topic, start..end));
         }
         if end < count {
             let next = Cursor::default().with_topic_name(topic_name(name)).with_partition_index(end as i32);
@@ -70,18 +72,20 @@ fn named(name: &str) -> TopicReply {
         .with_topic_authorized_operations(TOPIC_OPERATIONS)
 }
 
-fn describe(image: &Image, topic: &Topic, indexes: Range<usize>) -> TopicReply {
+fn describe(reach: &Reach, topic: &Topic, indexes: Range<usize>) -> TopicReply {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index];
+        let leader = reach.leader(partition);
         PartitionReply::default()
+            .with_error_code(leader.err().map_or(0, |error| error.code()))
             .with_partition_index(index as i32)
-            .with_leader_id(BrokerId::to_wire(partition.leader).into())
+            .with_leader_id(BrokerId::to_wire(leader.ok()).into())
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(write_brokers(&partition.replicas))
             .with_isr_nodes(write_brokers(&partition.in_sync))
             .with_eligible_leader_replicas(Some(write_brokers(&partition.eligible)))
             .with_last_known_elr(Some(write_brokers(&partition.last_known_eligible)))
-            .with_offline_replicas(wire::offline_replicas(image, partition))
+            .with_offline_replicas(reach.offline_replicas(partition))
     });
     named(&topic.name).with_topic_id(topic.id.into()).with_partitions(partitions.collect())
 }

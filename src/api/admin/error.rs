@@ -14,6 +14,8 @@ pub(super) enum Failure {
     Malformed(&'static str),
     #[error("Topic deletion is turned off by delete.topic.enable.")]
     DeletionDisabled,
+    #[error("The election is under way, and waits for replicas to tell their log ends.")]
+    ElectionPending,
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -27,16 +29,25 @@ impl Failure {
             Self::DeletionDisabled => ResponseError::TopicDeletionDisabled,
             Self::Refused(refusal) => refusal_code(refusal),
             // The one code that says the outcome is unknown.
-            Self::Unavailable(_) => ResponseError::RequestTimedOut,
+            Self::Unavailable(_) | Self::ElectionPending => ResponseError::RequestTimedOut,
         }
         .code()
     }
 
     pub fn message(&self) -> Option<StrBytes> {
-        let mut message = self.to_string();
-        message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
-        Some(message.into())
+        Some(short_message(self))
     }
+}
+
+/// The error code and message of a reply.
+pub(super) fn to_wire(failure: Option<&Failure>) -> (i16, Option<StrBytes>) {
+    failure.map_or((0, None), |failure| (failure.code(), failure.message()))
+}
+
+pub(in crate::api) fn short_message(failure: &impl ToString) -> StrBytes {
+    let mut message = failure.to_string();
+    message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+    message.into()
 }
 
 pub(in crate::api) fn refusal_code(refusal: &Refusal) -> ResponseError {

@@ -3,13 +3,12 @@
 //! There are no transactions. A transactional id gets TRANSACTIONAL_ID_AUTHORIZATION_FAILED, which names the cause
 //! and which clients do not retry.
 
+use super::controller::with_cluster;
 use crate::api::Context;
-use crate::cluster::{Cluster, Unavailable};
-use crate::mailbox::Address;
+use crate::cluster::Unavailable;
 use crate::types::ProducerId;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use std::rc::Rc;
 
 pub(super) async fn handle(context: &Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
@@ -25,8 +24,7 @@ async fn allocate(context: &Context, request: &InitProducerIdRequest) -> Result<
         Some(_) => Err(ResponseError::TransactionalIdAuthorizationFailed),
         None if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => Err(ResponseError::InvalidRequest),
         None => {
-            let next = |cluster: Rc<Cluster>| async move { cluster.next_producer_id().await };
-            let id = context.mailbox().call(Address::CONTROL, next).await;
+            let id = with_cluster(context, async |cluster| cluster.next_producer_id().await).await;
             id.map_err(|Unavailable| ResponseError::CoordinatorLoadInProgress)
         }
     }

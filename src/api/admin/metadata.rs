@@ -2,9 +2,11 @@
 //!
 //! As in Kafka, the request that makes a topic be created is told that the topic is unknown. Unlike Kafka, that answer
 //! waits for the creation, so the first retry succeeds, and a creation that is refused gives the reason's code.
+//! Version 0 lists the replicas that are offline, as the later ones do.
 
 use super::auto_create;
 use super::error::Failure;
+use super::reach::Reach;
 use super::wire::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, operations_if, text, topic_name, write_brokers};
 use crate::api::Context;
 use crate::controller::check_topic_name;
@@ -17,6 +19,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wanted<'a> {
@@ -26,31 +29,30 @@ enum Wanted<'a> {
 
 pub(super) async fn handle(context: &Context, request: MetadataRequest) -> MetadataResponse {
     let image = context.image();
+    let reach = Reach::new(context, &image);
     let mut topics = match &request.topics {
         Some(topics) if context.version > 0 || !topics.is_empty() => {
             let may_create = request.allow_auto_topic_creation && context.settings().auto_create_topics;
             describe_listed(context, &image, topics, may_create).await
         }
-        _ => image.topics().map(|topic| describe(&image, topic)).collect(),
+        _ => image.topics().map(|topic| describe(&reach, topic, context.version)).collect(),
     };
     for topic in &mut topics {
         topic.topic_authorized_operations =
             operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     }
-    let brokers = image.live_brokers().filter_map(|broker| {
-        let endpoint = broker.endpoint(&context.listener)?;
-        let described = MetadataResponseBroker::default()
+    let brokers = reach.brokers(false).map(|(broker, endpoint)| {
+        MetadataResponseBroker::default()
             .with_node_id(broker.id.0.into())
             .with_host(text(&endpoint.host))
             .with_port(endpoint.port.into())
-            .with_rack(broker.rack.as_deref().map(text));
-        Some(described)
+            .with_rack(broker.rack.as_deref().map(text))
     });
     let operations = operations_if(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS);
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(image.cluster_id.to_string().into()))
-        .with_controller_id(context.settings().node_id.0.into())
+        .with_controller_id(reach.controller())
         .with_topics(topics)
         .with_cluster_authorized_operations(operations)
 }
@@ -75,14 +77,15 @@ async fn describe_listed(
     });
     let refused: BTreeMap<_, _> = auto_create::create(context, missing).await.into_iter().collect();
 
+    let describe = |topic: &Arc<Topic>| describe(&Reach::new(context, image), topic, context.version);
     let answer = |topic| match topic {
-        Wanted::Name(name) => image.topic_named(name).map(|topic| describe(image, topic)).unwrap_or_else(|| {
+        Wanted::Name(name) => image.topic_named(name).map(describe).unwrap_or_else(|| {
             MetadataResponseTopic::default()
                 .with_name(Some(topic_name(name)))
                 .with_is_internal(is_internal(name))
-                .with_error_code(refused.get(name).map_or_else(|| wire::missing_topic_code(name), Failure::code))
+                .with_error_code(refused.get(name).map_or_else(|| wire::missing_topic_code(name), creation_code))
         }),
-        Wanted::Id(id) => image.topic(&id).map(|topic| describe(image, topic)).unwrap_or_else(|| {
+        Wanted::Id(id) => image.topic(&id).map(describe).unwrap_or_else(|| {
             MetadataResponseTopic::default()
                 .with_name(None)
                 .with_topic_id(id.into())
@@ -97,16 +100,24 @@ fn is_creatable(name: &str) -> bool {
     check_topic_name(name).is_ok() && (name == OFFSETS_TOPIC || !is_internal(name))
 }
 
-fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
+/// A creation that may yet succeed gets the code on which clients ask again.
+fn creation_code(failure: &Failure) -> i16 {
+    if auto_create::is_passing(failure) { ResponseError::LeaderNotAvailable.code() } else { failure.code() }
+}
+
+fn describe(reach: &Reach, topic: &Topic, version: i16) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().enumerate().map(|(index, partition)| {
+        // LISTENER_NOT_FOUND came with version 6.
+        let leader =
+            reach.leader(partition).map_err(|e| if version >= 6 { e } else { ResponseError::LeaderNotAvailable });
         MetadataResponsePartition::default()
-            .with_error_code(wire::partition_code(partition))
+            .with_error_code(leader.err().map_or(0, |error| error.code()))
             .with_partition_index(index as i32)
-            .with_leader_id(BrokerId::to_wire(partition.leader).into())
+            .with_leader_id(BrokerId::to_wire(leader.ok()).into())
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(write_brokers(&partition.replicas))
             .with_isr_nodes(write_brokers(&partition.in_sync))
-            .with_offline_replicas(wire::offline_replicas(image, partition))
+            .with_offline_replicas(reach.offline_replicas(partition))
     });
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))

@@ -2,9 +2,7 @@
 
 use super::error::Failure;
 use crate::controller::{Refusal, check_topic_name};
-use crate::metadata::{Image, Partition};
 use crate::types::BrokerId;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
@@ -35,13 +33,15 @@ pub fn read_brokers(brokers: &[messages::BrokerId]) -> Vec<BrokerId> {
     brokers.iter().map(|broker| BrokerId(broker.0)).collect()
 }
 
-pub fn offline_replicas(image: &Image, partition: &Partition) -> Vec<messages::BrokerId> {
-    let is_offline = |id: &&BrokerId| image.brokers.get(*id).is_none_or(|broker| broker.fenced);
-    partition.replicas.iter().filter(is_offline).map(|broker| broker.0.into()).collect()
-}
-
-pub fn partition_code(partition: &Partition) -> i16 {
-    partition.leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0)
+/// Gathers the items that follow one another under the same topic.
+pub fn by_topic<Name: PartialEq, T>(items: impl Iterator<Item = (Name, T)>) -> impl Iterator<Item = (Name, Vec<T>)> {
+    let mut items = items.peekable();
+    std::iter::from_fn(move || {
+        let (name, first) = items.next()?;
+        let others = std::iter::from_fn(|| items.next_if(|(next, _)| *next == name)).map(|(_, item)| item);
+        let all = std::iter::once(first).chain(others).collect();
+        Some((name, all))
+    })
 }
 
 /// The code for a name that no topic has.

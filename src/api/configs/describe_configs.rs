@@ -4,7 +4,7 @@
 //! loggers or client metrics. Until it is set, `min.insync.replicas` is a default, not a cluster-wide value.
 
 use super::error::{self, Failure};
-use super::resource;
+use super::{agreed, resource};
 use crate::api::Context;
 use crate::config::{self, Described, Settings, Synonym};
 use crate::controller::ConfigResource;
@@ -56,14 +56,13 @@ fn filters(resources: &[DescribeConfigsResource]) -> BTreeMap<(i8, &str), Filter
 }
 
 fn describe(settings: &Settings, image: &Image, kind: i8, name: &str) -> Result<Vec<Described>, Failure> {
-    let (cluster, broker) = (image.cluster_config(), image.broker_config(settings.node_id));
     Ok(match resource::parse(kind, name, settings.node_id)? {
         ConfigResource::Topic(name) => {
             let topic = image.topic_named(&name).ok_or(Refusal::UnknownTopic)?;
-            config::describe_topic(settings, cluster, broker, &topic.config)
+            agreed::describe_topic(settings, image, &topic.config, topic.replication_factor())
         }
-        ConfigResource::Broker(_) => config::describe_broker(settings, cluster, broker),
-        ConfigResource::Cluster => config::describe_cluster(settings, cluster),
+        ConfigResource::Broker(_) => agreed::describe_broker(settings, image),
+        ConfigResource::Cluster => config::describe_cluster(settings, image.cluster_config()),
     })
 }
 

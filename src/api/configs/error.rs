@@ -1,6 +1,6 @@
 //! Why one resource of a request fails, and Kafka's code for that.
 
-use crate::api::admin::refusal_code;
+use crate::api::admin::{refusal_code, short_message};
 use crate::cluster::Unavailable;
 use crate::controller::Refusal;
 use crate::types::BrokerId;
@@ -46,5 +46,5 @@ impl Failure {
 
 /// The error code and message of a reply.
 pub(super) fn to_wire(failure: Option<&Failure>) -> (i16, Option<StrBytes>) {
-    failure.map_or((0, None), |failure| (failure.code().code(), Some(failure.to_string().into())))
+    failure.map_or((0, None), |failure| (failure.code().code(), Some(short_message(failure))))
 }

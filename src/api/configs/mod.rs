@@ -1,5 +1,6 @@
 //! The APIs that read and change the settings of topics and brokers.
 
+mod agreed;
 mod alter_configs;
 mod change;
 mod describe_configs;
@@ -7,6 +8,8 @@ mod error;
 mod incremental_alter_configs;
 mod list_config_resources;
 mod resource;
+
+pub(super) use agreed::describe_topic;
 
 use super::{Api, api};
 use kafka_protocol::messages::{

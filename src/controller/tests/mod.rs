@@ -1,9 +1,15 @@
+mod features;
+mod model;
+mod properties;
+mod scenarios;
+mod spreading;
 mod topics;
 
 use super::*;
 use crate::config::{Edit, Overrides};
-use crate::metadata::{Endpoint, LEVELS};
-use crate::types::{BrokerId, ClusterId, DirectoryId};
+use crate::metadata::{Endpoint, LEVELS, Partition, Profile, Topic};
+use crate::types::{BrokerId, ClusterId, DirectoryId, LeaderEpoch, Offset};
+use std::sync::Arc;
 
 fn registration(id: i32) -> Registration {
     Registration {
@@ -39,4 +45,54 @@ fn brokers(ids: &[i32]) -> Vec<BrokerId> {
 fn set(controller: &mut Controller, resource: ConfigResource, key: &str, value: &str) -> Result<(), Refusal> {
     let edits = vec![(key.into(), Edit::Set(value.into()))];
     controller.alter_configs(&[ConfigChange { resource, edits, replaces: false }]).remove(0)
+}
+
+fn counted(partitions: i32, replication_factor: Option<i16>) -> Layout {
+    Layout::Counted { partitions, replication_factor }
+}
+
+fn assigned(lists: &[(i32, &[i32])]) -> Layout {
+    Layout::Assigned(lists.iter().map(|(index, ids)| (*index, brokers(ids))).collect())
+}
+
+fn create_all(controller: &mut Controller, topics: &[(&str, Layout)]) -> Vec<Result<Arc<Topic>, Refusal>> {
+    let new = |(name, layout): &(&str, Layout)| NewTopic {
+        name: name.to_string(),
+        layout: layout.clone(),
+        config: Overrides::new(),
+    };
+    // The same seed each time, so that ids clash unless the controller checks.
+    let mut random = fastrand::Rng::with_seed(1);
+    controller.create_topics(topics.iter().map(new).collect(), || random.u128(..))
+}
+
+fn create(controller: &mut Controller, name: &str, layout: Layout) -> Result<Arc<Topic>, Refusal> {
+    create_all(controller, &[(name, layout)]).remove(0)
+}
+
+fn profile(is_broker: bool) -> Profile {
+    Profile { is_broker, feature_levels: LEVELS, min_in_sync: None, unclean_election: false }
+}
+
+fn take_office(controller: &mut Controller, voters: &[(i32, Option<Profile>)]) {
+    controller.take_office(Defaults { voters: voters.iter().map(|&(id, profile)| (BrokerId(id), profile)).collect() });
+}
+
+/// What the partition's leader would send to get `in_sync`.
+fn proposal(image: &Image, key: PartitionKey, in_sync: &[BrokerId]) -> InSyncChange {
+    let Partition { leader_epoch, partition_epoch, .. } = *image.partition(key).unwrap();
+    let in_sync = in_sync.iter().map(|id| (*id, image.brokers.get(id).map_or(-1, |broker| broker.epoch))).collect();
+    InSyncChange { key, leader_epoch, partition_epoch, in_sync }
+}
+
+/// Sends the command and its reply through their encodings.
+fn ask<A: Ask>(controller: &mut Controller, ask: A) -> A::Answer {
+    type Error = rkyv::rancor::Error;
+    let command = rkyv::from_bytes::<Command, Error>(&rkyv::to_bytes::<Error>(&ask.into()).unwrap()).unwrap();
+    let reply = controller.decide(command, || unreachable!("no topic is created"));
+    A::answer(rkyv::from_bytes::<Reply, Error>(&rkyv::to_bytes::<Error>(&reply).unwrap()).unwrap()).unwrap()
+}
+
+fn lose_metadata(controller: &mut Controller) {
+    controller.image.after_lost_metadata().into_iter().for_each(|record| controller.record(record));
 }

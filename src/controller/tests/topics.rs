@@ -1,30 +1,6 @@
 use super::*;
-use crate::metadata::{OFFSETS_TOPIC, Topic};
+use crate::metadata::OFFSETS_TOPIC;
 use crate::types::TopicId;
-use std::sync::Arc;
-
-fn counted(partitions: i32, replication_factor: Option<i16>) -> Layout {
-    Layout::Counted { partitions, replication_factor }
-}
-
-fn assigned(lists: &[(i32, &[i32])]) -> Layout {
-    Layout::Assigned(lists.iter().map(|(index, ids)| (*index, brokers(ids))).collect())
-}
-
-fn create_all(controller: &mut Controller, topics: &[(&str, Layout)]) -> Vec<Result<Arc<Topic>, Refusal>> {
-    let new = |(name, layout): &(&str, Layout)| NewTopic {
-        name: name.to_string(),
-        layout: layout.clone(),
-        config: Overrides::new(),
-    };
-    // The same seed each time, so that ids clash unless the controller checks.
-    let mut random = fastrand::Rng::with_seed(1);
-    controller.create_topics(topics.iter().map(new).collect(), || random.u128(..))
-}
-
-fn create(controller: &mut Controller, name: &str, layout: Layout) -> Result<Arc<Topic>, Refusal> {
-    create_all(controller, &[(name, layout)]).remove(0)
-}
 
 #[test]
 fn bad_topics_are_refused_and_leave_no_record() {
