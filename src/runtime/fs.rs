@@ -191,6 +191,16 @@ pub fn list(dir: &Path) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
+pub struct Space {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+/// That of the file system which holds `dir`.
+pub fn space(dir: &Path) -> io::Result<Space> {
+    platform::with(|platform| platform.space(dir))
+}
+
 pub async fn rename(from: &Path, to: &Path) -> io::Result<()> {
     Operation::Rename { from: c_path(from)?, to: c_path(to)? }.run().await.map(drop)
 }

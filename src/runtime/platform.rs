@@ -57,6 +57,9 @@ pub(super) trait Platform {
     fn shut_down(&self, socket: i32);
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    fn space(&self, _dir: &Path) -> io::Result<super::fs::Space> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     fn size(&self, file: i32) -> io::Result<u64>;
     /// Takes the file's exclusive lock until it is closed; false if another holds it.
     fn try_lock(&self, file: i32) -> io::Result<bool>;

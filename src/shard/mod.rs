@@ -21,6 +21,7 @@ mod recovery;
 mod replication;
 mod retention;
 mod roles;
+mod sizes;
 mod view;
 mod write;
 

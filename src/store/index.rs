@@ -122,14 +122,21 @@ impl ReplicaIndex {
     }
 
     pub fn retained_from(&self, retention: Retention) -> Offset {
-        let live = || self.pieces().filter(|piece| piece.end > self.log_start);
-        let mut bytes_left: u64 = retention.bytes.map_or(0, |_| live().map(|piece| piece.bytes).sum());
+        let mut bytes_left = retention.bytes.map_or(0, |_| self.retained_bytes());
         let expired = |piece: &Piece| {
             bytes_left = bytes_left.saturating_sub(piece.bytes);
             let old = piece.time_ms.zip(retention.before_ms).is_some_and(|(time, limit)| time < limit);
             old || retention.bytes.is_some_and(|kept| bytes_left >= kept)
         };
-        live().take_while(expired).last().map_or(self.log_start, |piece| piece.end)
+        self.live_pieces().take_while(expired).last().map_or(self.log_start, |piece| piece.end)
+    }
+
+    pub fn retained_bytes(&self) -> u64 {
+        self.live_pieces().map(|piece| piece.bytes).sum()
+    }
+
+    fn live_pieces(&self) -> impl Iterator<Item = Piece> {
+        self.pieces().filter(|piece| piece.end > self.log_start)
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece> {

@@ -250,6 +250,11 @@ impl Store {
         self.state.borrow().replicas[&replica].retained_from(retention)
     }
 
+    /// The size of a replica's batches, as retention counts it.
+    pub fn retained_bytes(&self, replica: ReplicaId) -> u64 {
+        self.state.borrow().replicas[&replica].retained_bytes()
+    }
+
     /// Writes a frame that vouches for the last one, so that later damage to it is not taken for a torn write.
     fn mark(&self) {
         if self.state.borrow().log.needs_mark() {

@@ -2,6 +2,7 @@
 
 pub mod harness;
 
+mod admin;
 mod api_versions;
 mod bad_input;
 mod bench;

@@ -2,12 +2,14 @@
 //! to the active controller, and are answered once every shard of this broker has seen them.
 
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod auto_create;
 mod controller;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
+mod describe_log_dirs;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod error;
@@ -25,9 +27,10 @@ pub(super) use error::{refusal_code, short_message};
 
 use super::{Api, api};
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest,
-    DescribeClusterRequest, DescribeTopicPartitionsRequest, ElectLeadersRequest, InitProducerIdRequest,
-    ListPartitionReassignmentsRequest, MetadataRequest, UnregisterBrokerRequest, UpdateFeaturesRequest,
+    AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest, CreateTopicsRequest,
+    DeleteTopicsRequest, DescribeClusterRequest, DescribeLogDirsRequest, DescribeTopicPartitionsRequest,
+    ElectLeadersRequest, InitProducerIdRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    UnregisterBrokerRequest, UpdateFeaturesRequest,
 };
 
 pub(super) const APIS: &[Api] = &[
@@ -35,6 +38,8 @@ pub(super) const APIS: &[Api] = &[
     api!(CreateTopicsRequest, 2..=7, create_topics::handle),
     api!(DeleteTopicsRequest, 1..=6, delete_topics::handle),
     api!(InitProducerIdRequest, 0..=5, init_producer_id::handle),
+    api!(AlterReplicaLogDirsRequest, 1..=2, alter_replica_log_dirs::handle),
+    api!(DescribeLogDirsRequest, 1..=5, describe_log_dirs::handle),
     api!(CreatePartitionsRequest, 0..=3, create_partitions::handle),
     api!(ElectLeadersRequest, 0..=2, elect_leaders::handle),
     api!(AlterPartitionReassignmentsRequest, 0..=1, alter_partition_reassignments::handle),

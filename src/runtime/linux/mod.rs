@@ -167,6 +167,11 @@ impl Platform for Linux {
         dir.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
+    fn space(&self, dir: &Path) -> io::Result<super::fs::Space> {
+        let disk = rustix::fs::statvfs(dir)?;
+        Ok(super::fs::Space { total_bytes: disk.f_blocks * disk.f_frsize, free_bytes: disk.f_bavail * disk.f_frsize })
+    }
+
     fn size(&self, file: i32) -> io::Result<u64> {
         Ok(borrow(file, |file| rustix::fs::fstat(file))?.st_size as u64)
     }
