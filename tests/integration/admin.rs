@@ -3,9 +3,11 @@
 use crate::harness::{Batch, Broker, Client, noise, outcome, text, topic_name};
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::{
+    add_raft_voter_request::Listener,
     alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
     alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
     describe_log_dirs_request::DescribableLogDirTopic,
+    describe_quorum_request::{PartitionData, TopicData},
     elect_leaders_request::TopicPartitions,
     update_features_request::FeatureUpdateKey,
     *,
@@ -65,6 +67,44 @@ fn only_a_stopped_broker_can_be_unregistered() {
     let mut unregister =
         |id| outcome(client.call(0, &UnregisterBrokerRequest::default().with_broker_id(BrokerId(id))).error_code);
     assert_eq!([unregister(1), unregister(2)], [Err(InvalidRequest), Err(BrokerIdNotRegistered)]);
+}
+
+fn quorum(client: &mut Client, version: i16, topic: &str) -> describe_quorum_response::PartitionData {
+    let topic = TopicData::default().with_topic_name(topic_name(topic)).with_partitions(vec![PartitionData::default()]);
+    let mut reply = client.call(version, &DescribeQuorumRequest::default().with_topics(vec![topic]));
+    assert_eq!(outcome(reply.error_code), Ok(()));
+    reply.topics.remove(0).partitions.remove(0)
+}
+
+#[test]
+fn a_lone_node_is_its_own_quorum_and_cannot_leave_it() {
+    let (broker, mut client) = with_topic(1);
+    for version in 0..=2 {
+        let log = quorum(&mut client, version, "__cluster_metadata");
+        assert_eq!((outcome(log.error_code), log.leader_id.0, log.observers.len()), (Ok(()), 1, 0));
+        let voters: Vec<_> =
+            log.current_voters.iter().map(|voter| (voter.replica_id.0, voter.log_end_offset)).collect();
+        assert_eq!(voters, [(1, log.high_watermark)]);
+        assert_eq!(outcome(quorum(&mut client, version, "t").error_code), Err(UnknownTopicOrPartition));
+        assert_eq!(outcome(client.call(version, &DescribeQuorumRequest::default()).error_code), Err(InvalidRequest));
+    }
+
+    let directory = quorum(&mut client, 2, "__cluster_metadata").current_voters[0].replica_directory_id;
+    let removal = RemoveRaftVoterRequest::default().with_cluster_id(None).with_voter_directory_id(directory);
+    let mut remove = |request: RemoveRaftVoterRequest| outcome(client.call(0, &request).error_code);
+    assert_eq!(remove(removal.clone().with_voter_id(1)), Err(InvalidRequest));
+    assert_eq!(remove(removal.clone().with_voter_id(2)), Err(VoterNotFound));
+    assert_eq!(remove(removal.with_voter_id(1).with_cluster_id(Some(text("other")))), Err(InconsistentClusterId));
+
+    let addition =
+        AddRaftVoterRequest::default().with_cluster_id(None).with_voter_id(1).with_voter_directory_id(directory);
+    let listener = Listener::default().with_name(text("CONTROLLER")).with_host(text("127.0.0.1"));
+    let listeners = vec![listener.with_port(broker.address().port())];
+    for version in 0..=1 {
+        let mut add = |request: AddRaftVoterRequest| outcome(client.call(version, &request).error_code);
+        assert_eq!(add(addition.clone()), Err(InvalidRequest));
+        assert_eq!(add(addition.clone().with_listeners(listeners.clone())), Err(DuplicateVoter));
+    }
 }
 
 /// The highest level that the node supports, and the cluster's.

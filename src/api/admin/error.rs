@@ -2,6 +2,8 @@
 
 use crate::cluster::Unavailable;
 use crate::controller::Refusal;
+use crate::quorum::VoterError;
+use crate::types::ClusterId;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
@@ -16,6 +18,10 @@ pub(super) enum Failure {
     DeletionDisabled,
     #[error("The election is under way, and waits for replicas to tell their log ends.")]
     ElectionPending,
+    #[error("The request is for another cluster. This one is {0}.")]
+    OtherCluster(ClusterId),
+    #[error(transparent)]
+    Voter(#[from] VoterError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -27,6 +33,8 @@ impl Failure {
         match self {
             Self::Malformed(_) => ResponseError::InvalidRequest,
             Self::DeletionDisabled => ResponseError::TopicDeletionDisabled,
+            Self::OtherCluster(_) => ResponseError::InconsistentClusterId,
+            Self::Voter(error) => voter_code(error),
             Self::Refused(refusal) => refusal_code(refusal),
             // The one code that says the outcome is unknown.
             Self::Unavailable(_) | Self::ElectionPending => ResponseError::RequestTimedOut,
@@ -48,6 +56,16 @@ pub(in crate::api) fn short_message(failure: &impl ToString) -> StrBytes {
     let mut message = failure.to_string();
     message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
     message.into()
+}
+
+fn voter_code(error: &VoterError) -> ResponseError {
+    match error {
+        VoterError::NotLeader => ResponseError::NotLeaderOrFollower,
+        VoterError::Duplicate(_) => ResponseError::DuplicateVoter,
+        VoterError::NotFound(_) => ResponseError::VoterNotFound,
+        VoterError::LastVoter | VoterError::Invalid(_) => ResponseError::InvalidRequest,
+        VoterError::Busy | VoterError::TimedOut => ResponseError::RequestTimedOut,
+    }
 }
 
 pub(in crate::api) fn refusal_code(refusal: &Refusal) -> ResponseError {

@@ -1,6 +1,7 @@
 //! The APIs that describe or change the cluster's metadata. Descriptions come from the shard's own image; changes go
 //! to the active controller, and are answered once every shard of this broker has seen them.
 
+mod add_raft_voter;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod auto_create;
@@ -10,6 +11,7 @@ mod create_topics;
 mod delete_topics;
 mod describe_cluster;
 mod describe_log_dirs;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod error;
@@ -17,6 +19,7 @@ mod init_producer_id;
 mod list_partition_reassignments;
 mod metadata;
 mod reach;
+mod remove_raft_voter;
 mod unregister_broker;
 mod update_features;
 mod wire;
@@ -27,10 +30,10 @@ pub(super) use error::{refusal_code, short_message};
 
 use super::{Api, api};
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest, CreateTopicsRequest,
-    DeleteTopicsRequest, DescribeClusterRequest, DescribeLogDirsRequest, DescribeTopicPartitionsRequest,
-    ElectLeadersRequest, InitProducerIdRequest, ListPartitionReassignmentsRequest, MetadataRequest,
-    UnregisterBrokerRequest, UpdateFeaturesRequest,
+    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest,
+    CreateTopicsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeLogDirsRequest, DescribeQuorumRequest,
+    DescribeTopicPartitionsRequest, ElectLeadersRequest, InitProducerIdRequest, ListPartitionReassignmentsRequest,
+    MetadataRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest, UpdateFeaturesRequest,
 };
 
 pub(super) const APIS: &[Api] = &[
@@ -44,8 +47,11 @@ pub(super) const APIS: &[Api] = &[
     api!(ElectLeadersRequest, 0..=2, elect_leaders::handle),
     api!(AlterPartitionReassignmentsRequest, 0..=1, alter_partition_reassignments::handle),
     api!(ListPartitionReassignmentsRequest, 0..=0, list_partition_reassignments::handle),
+    api!(DescribeQuorumRequest, 0..=2, describe_quorum::handle),
     api!(UpdateFeaturesRequest, 0..=2, update_features::handle),
     api!(DescribeClusterRequest, 0..=2, describe_cluster::handle),
     api!(UnregisterBrokerRequest, 0..=0, unregister_broker::handle),
     api!(DescribeTopicPartitionsRequest, 0..=0, describe_topic_partitions::handle),
+    api!(AddRaftVoterRequest, 0..=1, add_raft_voter::handle),
+    api!(RemoveRaftVoterRequest, 0..=0, remove_raft_voter::handle),
 ];

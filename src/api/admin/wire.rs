@@ -2,7 +2,8 @@
 
 use super::error::Failure;
 use crate::controller::{Refusal, check_topic_name};
-use crate::types::BrokerId;
+use crate::metadata::Image;
+use crate::types::{BrokerId, DirectoryId};
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
@@ -31,6 +32,19 @@ pub fn write_brokers(brokers: &[BrokerId]) -> Vec<messages::BrokerId> {
 
 pub fn read_brokers(brokers: &[messages::BrokerId]) -> Vec<BrokerId> {
     brokers.iter().map(|broker| BrokerId(broker.0)).collect()
+}
+
+pub fn read_voter(
+    image: &Image,
+    cluster: Option<&str>,
+    id: i32,
+    directory: uuid::Uuid,
+) -> Result<(BrokerId, DirectoryId), Failure> {
+    if cluster.is_some_and(|cluster| cluster != image.cluster_id.to_string()) {
+        return Err(Failure::OtherCluster(image.cluster_id));
+    }
+    let id = BrokerId::from_wire(id).filter(|_| !directory.is_nil());
+    Ok((id.ok_or(Failure::Malformed("A voter needs an id and a directory id."))?, directory.into()))
 }
 
 /// Gathers the items that follow one another under the same topic.
