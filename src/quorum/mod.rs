@@ -32,6 +32,8 @@ mod raft;
 mod recover;
 mod state;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod voters;
 
 pub use error::QuorumError;
