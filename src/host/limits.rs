@@ -10,6 +10,8 @@ const CONTROL_FILES: u64 = 24;
 const SHARD_FILES_MIN: u64 = 16;
 /// The same, with all the extents that a store keeps open for reads.
 const SHARD_FILES_MAX: u64 = 48;
+/// The links among controllers, and between them and the brokers.
+const PEER_FILES: u64 = 64;
 const CONNECTIONS_MIN: u64 = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,13 +30,14 @@ pub enum LowLimit {
 }
 
 /// Gives the most connections that leave the stores their descriptors. Without one, a log cannot move on.
-pub fn raise_limits(shards: usize) -> Result<usize, LowLimit> {
+pub fn raise_limits(shards: usize, has_peers: bool) -> Result<usize, LowLimit> {
     let locked_bytes = raise(Resource::Memlock);
     if locked_bytes < LOCKED_BYTES_MIN {
         return Err(LowLimit::LockedMemory(locked_bytes));
     }
     let limit = raise(Resource::Nofile);
     let [needed, wanted] = [SHARD_FILES_MIN, SHARD_FILES_MAX].map(|each| CONTROL_FILES + each * shards as u64);
+    let wanted = wanted + if has_peers { PEER_FILES } else { 0 };
     if limit < needed + CONNECTIONS_MIN {
         return Err(LowLimit::Files { limit, shards, least: needed + CONNECTIONS_MIN });
     }

@@ -17,6 +17,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 const HEARTBEATS_PER_TIMEOUT: u32 = 5;
+/// How many election timeouts one write to the leader's own disk may take.
+const STALLED_TIMEOUTS_MAX: u32 = 10;
 /// Voters stand one after another, so that the first has usually won before the second begins.
 const STAGGER: Duration = Duration::from_millis(40);
 const RETRY_MIN: Duration = Duration::from_millis(10);
@@ -48,7 +50,7 @@ pub async fn run(member: &Member) -> ! {
 async fn lead(member: &Member, term: Term) {
     let (node, timeout) = (&member.node, member.node.election_timeout);
     let (mut silence, mut acknowledged) = (Silence::default(), runtime::now());
-    while member.resignation(term).is_none_or(|at| runtime::now() < at) {
+    while !member.must_resign(term) {
         node.changed.until(|| member.has_company() || member.resignation(term).is_some()).await;
         _ = member.raft.trigger().heartbeat().await;
         silence.wait(timeout / HEARTBEATS_PER_TIMEOUT).await;
@@ -59,6 +61,10 @@ async fn lead(member: &Member, term: Term) {
         if silence.since(acknowledged) > timeout * 2 {
             tracing::warn!("Resigning as the controllers' leader: most of the voters do not answer");
             member.end_office(term, Duration::ZERO);
+        } else if member.log.stalled_for() > timeout * STALLED_TIMEOUTS_MAX && !is_sole_voter {
+            // The others commit without it, and its queue would grow for ever.
+            tracing::warn!("Resigning as the controllers' leader: the disk of the metadata log does not answer");
+            hand_over(member).await;
         }
     }
     // openraft's leader never steps down by itself, but does on granting a vote in a later term.

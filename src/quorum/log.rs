@@ -9,12 +9,14 @@ use super::contents::{Contents, Item};
 use super::journal::Journal;
 use super::raft::{Entry, LogId, Snapshot, Types, Vote};
 use crate::runtime::sync::{Signal, oneshot};
+use crate::runtime::{self, Instant};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::RangeBounds;
 use std::rc::Rc;
+use std::time::Duration;
 
 /// Bounds a file that grows by votes alone, or whose last rewrite was skipped.
 const BATCHES_BEFORE_REWRITE: usize = 4096;
@@ -27,6 +29,7 @@ struct Shared {
     purged: Cell<Option<LogId>>,
     queue: RefCell<Queue>,
     queued: Signal,
+    writing_since: Cell<Option<Instant>>,
     is_closed: Cell<bool>,
 }
 
@@ -39,8 +42,8 @@ struct Queue {
 
 impl Log {
     pub fn new(contents: Contents) -> Self {
-        let (purged, (queue, queued, is_closed)) = (contents.snapshot_last().into(), Default::default());
-        Self(Rc::new(Shared { contents: contents.into(), purged, queue, queued, is_closed }))
+        let (purged, (queue, queued, writing_since, is_closed)) = (contents.snapshot_last().into(), Default::default());
+        Self(Rc::new(Shared { contents: contents.into(), purged, queue, queued, writing_since, is_closed }))
     }
 
     /// Writes until `close`, or until it fails.
@@ -58,6 +61,7 @@ impl Log {
                 return Ok(());
             }
             let Queue { items, when_durable, wants_rewrite } = self.0.queue.take();
+            self.0.writing_since.set(Some(runtime::now()));
             batches += 1;
             let mut is_rewritten = false;
             if wants_rewrite || batches >= BATCHES_BEFORE_REWRITE {
@@ -69,7 +73,13 @@ impl Log {
             }
             when_durable.into_iter().for_each(|tell| tell());
             journal.seal().await?;
+            self.0.writing_since.set(None);
         }
+    }
+
+    /// How long the write that is under way has taken.
+    pub fn stalled_for(&self) -> Duration {
+        self.0.writing_since.get().map_or(Duration::ZERO, Instant::elapsed)
     }
 
     pub fn close(&self) {
@@ -148,8 +158,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let old = self.0.contents.borrow_mut().vote.replace(*vote);
-        // That the candidate won need not be stored: it says so again with each message. Nothing else is queued, since
-        // the old vote waited for the queue, and entries come only after this one.
+        // That the candidate won need not be stored: it says so again with each message.
         if old.is_some_and(|old| old.leader_id == vote.leader_id) {
             return Ok(());
         }

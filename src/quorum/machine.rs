@@ -60,7 +60,9 @@ impl Machine {
     /// True once replaying the log costs more than a snapshot, which bounds both the start and the write overhead.
     pub fn wants_snapshot(&self) -> bool {
         let state = self.state.borrow();
-        state.replay_cost > SNAPSHOT_BASE_COST + state.applied.snapshot.topics().len()
+        let image = &state.applied.snapshot;
+        let replicas: usize = image.brokers.keys().map(|&id| image.load(id).replicas).sum();
+        state.replay_cost > SNAPSHOT_BASE_COST + image.topics().len().max(replicas)
     }
 
     fn witness(&self) {

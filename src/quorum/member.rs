@@ -130,7 +130,7 @@ impl Member {
 
     /// This node, or the leader that it hears.
     pub fn leader(&self) -> Option<(NodeKey, Address)> {
-        if self.leading().is_some() {
+        if self.leading().is_some_and(|term| !self.must_resign(term)) {
             return Some((self.own.key, self.node.endpoint().address));
         }
         let key = self.contact.leader(self.term())?;
@@ -158,6 +158,10 @@ impl Member {
 
     pub fn resignation(&self, term: Term) -> Option<Instant> {
         self.ended.get().filter(|&(ended, _)| ended == term).map(|(_, at)| at)
+    }
+
+    pub fn must_resign(&self, term: Term) -> bool {
+        self.resignation(term).is_some_and(|at| runtime::now() >= at)
     }
 
     /// Runs `work` until this node no longer leads in `term`.

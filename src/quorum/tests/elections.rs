@@ -145,3 +145,17 @@ fn an_idle_quorum_costs_little() {
         assert_eq!(seats[0].host.disk().counts().syncs, syncs);
     });
 }
+
+#[test]
+fn a_leader_whose_disk_hangs_commits_through_the_others_and_then_hands_over() {
+    on_seeds(2, async |rig| {
+        rig.found::<3>("voters").await;
+        let leader = rig.leader().await;
+        leader.host.disk().slow_down(Duration::from_secs(100_000));
+        let began = now();
+        rig.commit(3).await;
+        assert!(began.elapsed() < ms(1000) && leader.office().is_some());
+        assert!(failover(&rig, &leader).await < ms(12_000));
+        rig.commit(1).await;
+    });
+}

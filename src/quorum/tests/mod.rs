@@ -1,5 +1,6 @@
 //! Controllers alone, without brokers, in the simulator. `SEEDS=500` runs each test on more seeds.
 
+mod bad_input;
 mod elections;
 mod faults;
 mod founding;
