@@ -13,16 +13,16 @@ use std::{
 const SMALL: &str = "--partitions 4 --producers 3 --batch-records 5 --record-size 200 --warmup 0";
 
 /// A run under way.
-struct Bench(Option<Child>);
+pub struct Bench(Option<Child>);
 
-struct Outcome {
+pub struct Outcome {
     passed: bool,
     report: Value,
     stderr: String,
 }
 
 impl Bench {
-    fn start(address: SocketAddr, options: &str) -> Self {
+    pub fn start(address: SocketAddr, options: &str) -> Self {
         let child = Command::new(env!("CARGO_BIN_EXE_penstock"))
             .args(["bench", "--json", "--bootstrap-server", &address.to_string()])
             .args(SMALL.split(' ').chain(options.split(' ')))
@@ -32,7 +32,7 @@ impl Bench {
         Self(Some(child.unwrap()))
     }
 
-    fn finish(mut self) -> Outcome {
+    pub fn finish(mut self) -> Outcome {
         let output = self.0.take().unwrap().wait_with_output().unwrap();
         let report = serde_json::from_slice(&output.stdout).unwrap_or_default();
         Outcome { passed: output.status.success(), report, stderr: String::from_utf8(output.stderr).unwrap() }
@@ -50,7 +50,7 @@ impl Drop for Bench {
 
 impl Outcome {
     #[track_caller]
-    fn expect_pass(self) -> Value {
+    pub fn expect_pass(self) -> Value {
         assert!(self.passed && self.report["passed"] == true, "{}{:#}", self.stderr, self.report);
         self.report
     }

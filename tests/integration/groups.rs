@@ -42,7 +42,7 @@ fn ready(broker: &Broker) -> Client {
     client
 }
 
-fn join_request(group: &str, member_id: &StrBytes) -> JoinGroupRequest {
+pub fn join_request(group: &str, member_id: &StrBytes) -> JoinGroupRequest {
     let protocol = JoinGroupRequestProtocol::default().with_name(text("range")).with_metadata(SUBSCRIPTION.into());
     JoinGroupRequest::default()
         .with_group_id(id(group))
@@ -69,7 +69,7 @@ fn sync_request(group: &str, joined: &JoinGroupResponse) -> SyncGroupRequest {
 }
 
 /// Forms a group of one.
-fn settle(client: &mut Client, request: &JoinGroupRequest) -> JoinGroupResponse {
+pub fn settle(client: &mut Client, request: &JoinGroupRequest) -> JoinGroupResponse {
     let joined = client.call(if request.group_instance_id.is_some() { 9 } else { 3 }, request);
     assert_eq!(outcome(joined.error_code), Ok(()));
     assert_eq!(outcome(client.call(5, &sync_request(&request.group_id, &joined)).error_code), Ok(()));
@@ -81,11 +81,11 @@ fn heartbeat_request(group: &str, joined: &JoinGroupResponse) -> HeartbeatReques
     request.with_member_id(joined.member_id.clone()).with_generation_id(joined.generation_id)
 }
 
-fn heartbeat(client: &mut Client, group: &str, joined: &JoinGroupResponse) -> Result<(), ResponseError> {
+pub fn heartbeat(client: &mut Client, group: &str, joined: &JoinGroupResponse) -> Result<(), ResponseError> {
     outcome(client.call(4, &heartbeat_request(group, joined)).error_code)
 }
 
-fn commit_request(group: &str, topic: &str, partition: i32, offset: i64, metadata: &str) -> OffsetCommitRequest {
+pub fn commit_request(group: &str, topic: &str, partition: i32, offset: i64, metadata: &str) -> OffsetCommitRequest {
     let partition = OffsetCommitRequestPartition::default()
         .with_partition_index(partition)
         .with_committed_offset(offset)
@@ -95,16 +95,16 @@ fn commit_request(group: &str, topic: &str, partition: i32, offset: i64, metadat
     OffsetCommitRequest::default().with_group_id(id(group)).with_topics(vec![topic])
 }
 
-fn commit_at(client: &mut Client, version: i16, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
+pub fn commit_at(client: &mut Client, version: i16, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
     outcome(client.call(version, request).topics[0].partitions[0].error_code)
 }
 
-fn commit(client: &mut Client, group: &str, topic: &str, partition: i32, offset: i64) -> Result<(), ResponseError> {
+pub fn commit(client: &mut Client, group: &str, topic: &str, partition: i32, offset: i64) -> Result<(), ResponseError> {
     commit_at(client, 9, &commit_request(group, topic, partition, offset, ""))
 }
 
 /// All of a group's offsets, as `topic-partition=offset`.
-fn offsets(client: &mut Client, group: &str) -> Vec<String> {
+pub fn offsets(client: &mut Client, group: &str) -> Vec<String> {
     let reply = client.call(7, &OffsetFetchRequest::default().with_group_id(id(group)).with_topics(None));
     assert_eq!(outcome(reply.error_code), Ok(()));
     let all = reply.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |partition| (topic, partition)));
@@ -119,7 +119,7 @@ fn describe(client: &mut Client, group: &str) -> describe_groups_response::Descr
     client.call(5, &DescribeGroupsRequest::default().with_groups(vec![id(group)])).groups.remove(0)
 }
 
-fn listed(client: &mut Client, request: &ListGroupsRequest) -> Vec<String> {
+pub fn listed(client: &mut Client, request: &ListGroupsRequest) -> Vec<String> {
     let mut names = Vec::from_iter(client.call(5, request).groups.iter().map(|group| group.group_id.to_string()));
     names.sort();
     names

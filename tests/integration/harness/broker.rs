@@ -64,6 +64,10 @@ impl Broker {
         self.settings.insert(key.to_owned(), value.to_owned());
     }
 
+    pub fn unset(&mut self, key: &str) {
+        self.settings.remove(key);
+    }
+
     /// Gives the next launches these arguments of `ulimit`.
     pub fn limit(&mut self, arguments: &str) {
         self.limit = Some(format!("ulimit {arguments} && "));
@@ -77,19 +81,32 @@ impl Broker {
         }
     }
 
-    pub fn try_launch(&mut self) -> Result<(), Refusal> {
-        assert!(self.running.is_none(), "the broker is already running");
-        let stderr = fs::File::options().create(true).append(true).open(self.log_path()).unwrap();
-        let mut child = Command::new("sh")
+    /// Starts the process and does not wait, since a node of a cluster may need the others before it serves.
+    pub fn launch_at(&mut self, address: SocketAddr) {
+        self.running = Some((self.spawn(Stdio::null()), address));
+    }
+
+    /// A command of the binary, with this broker's settings.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new("sh");
+        command
             .args(["-c", &format!(r#"{}exec "$0" "$@""#, self.limit.as_deref().unwrap_or_default())])
-            .args([env!("CARGO_BIN_EXE_penstock"), "serve"])
+            .arg(env!("CARGO_BIN_EXE_penstock"))
+            .args(words)
             .args(self.settings.iter().flat_map(|(key, value)| ["--override".to_owned(), format!("{key}={value}")]))
             .current_dir(self.home.path())
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(stderr)
-            .spawn()
-            .unwrap();
+            .stdin(Stdio::null());
+        command
+    }
+
+    fn spawn(&self, stdout: Stdio) -> Child {
+        assert!(self.running.is_none(), "the broker is already running");
+        let stderr = fs::File::options().create(true).append(true).open(self.log_path()).unwrap();
+        self.command(&["serve"]).stdout(stdout).stderr(stderr).spawn().unwrap()
+    }
+
+    pub fn try_launch(&mut self) -> Result<(), Refusal> {
+        let mut child = self.spawn(Stdio::piped());
 
         // The thread reads to the end, so that the broker never writes to a closed pipe.
         let stdout = BufReader::new(child.stdout.take().unwrap());
@@ -119,11 +136,8 @@ impl Broker {
     /// Sends SIGTERM and waits for the exit.
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
-        let (child, _) = self.running.as_mut().expect("the broker is running");
-        kill_process(Pid::from_child(child), Signal::TERM).unwrap();
-        let status = wait_for("the broker to exit", || child.try_wait().unwrap());
-        self.running = None;
-        status
+        kill_process(self.pid().expect("the broker is running"), Signal::TERM).unwrap();
+        self.await_exit()
     }
 
     /// Stops the broker cleanly.
@@ -152,6 +166,20 @@ impl Broker {
     pub fn kill_and_restart(&mut self) {
         self.kill();
         self.launch();
+    }
+
+    /// Waits for an exit that nobody asked for.
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        let (child, _) = self.running.as_mut().expect("the broker is running");
+        let status = wait_for("the broker to exit", || child.try_wait().unwrap());
+        self.running = None;
+        status
+    }
+
+    /// `None` unless it was launched and has not been stopped since.
+    pub fn pid(&self) -> Option<Pid> {
+        self.running.as_ref().map(|(child, _)| Pid::from_child(child))
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -200,7 +228,7 @@ impl Drop for Broker {
             let _ = child.wait();
         }
         if thread::panicking() {
-            eprintln!("The broker's log:\n{}", self.log());
+            eprintln!("The log of node {}:\n{}", self.settings.get("node.id").map_or("1", String::as_str), self.log());
         }
     }
 }

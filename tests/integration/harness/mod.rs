@@ -1,4 +1,4 @@
-//! What the integration tests share: a broker process, a blocking client, and record batches.
+//! What the integration tests share: a broker process, a cluster of them, a blocking client, and record batches.
 //!
 //! Nothing here uses the `penstock` library, so a mistake in its codecs cannot cancel itself out.
 //!
@@ -15,11 +15,17 @@
 pub mod batch;
 mod broker;
 mod client;
+mod cluster;
+mod load;
+mod router;
 mod topics;
 
 pub use batch::{Batch, Codec, Record};
 pub use broker::{Broker, Refusal};
 pub use client::{Client, Pending};
+pub use cluster::Cluster;
+pub use load::Load;
+pub use router::{Router, State};
 pub use topics::{fetch_request, produce_request};
 
 use kafka_protocol::{ResponseError, messages::TopicName, protocol::StrBytes};
