@@ -1,8 +1,8 @@
 //! The two signs that another party is gone: it is silent, or its host says that nothing listens.
 
+use super::message::Voters;
 use crate::peer::{self, Address};
 use crate::runtime::{self, Instant};
-use crate::types::BrokerId;
 use futures_util::future::join_all;
 use std::{cell::Cell, io, time::Duration};
 
@@ -18,7 +18,7 @@ pub async fn refuses(address: &Address) -> bool {
 }
 
 /// Resolves once so many voters refuse connections that the rest are no majority, as when a whole cluster stops.
-pub async fn quorum_is_down(voters: impl Fn() -> Vec<(BrokerId, Address)>) {
+pub async fn quorum_is_down(voters: impl Fn() -> Voters) {
     loop {
         runtime::sleep(QUORUM_CHECK_INTERVAL).await;
         let voters = voters();

@@ -11,10 +11,12 @@ use rkyv::{Archive, Deserialize, Serialize};
 /// How many of a session's requests may be unanswered.
 pub const REQUESTS_MAX: usize = 1024;
 
+pub type Voters = Vec<(BrokerId, Address)>;
+
 #[derive(Archive, Serialize, Deserialize)]
 pub enum ToBroker {
     /// Comes first, and again at each change.
-    Voters(Vec<(BrokerId, Address)>),
+    Voters(Voters),
     /// This node is the active controller. Until it is, it keeps the broker waiting.
     Welcome(Welcome),
     Registered,

@@ -82,10 +82,12 @@ impl Office {
     }
 
     async fn rebalance(&self) {
-        while self.settings.auto_leader_rebalance {
+        if !self.settings.auto_leader_rebalance {
+            return pending().await;
+        }
+        loop {
             runtime::sleep(self.settings.leader_imbalance_check_interval).await;
             _ = self.decide(Controller::rebalance_leaders).await;
         }
-        pending().await
     }
 }

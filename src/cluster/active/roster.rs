@@ -10,9 +10,12 @@ use crate::types::BrokerId;
 use std::cell::{Cell, RefCell};
 use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
+/// A broker, with the task that watches for its going.
+type Watched = (Rc<Presence>, Task<()>);
+
 pub struct Roster {
     settings: Arc<Settings>,
-    brokers: RefCell<BTreeMap<BrokerId, (Rc<Presence>, Task<()>)>>,
+    brokers: RefCell<BTreeMap<BrokerId, Watched>>,
     /// The controller before this one and when it was last heard, until its broker is listed.
     predecessor: Cell<Option<(BrokerId, Instant)>>,
     sessions_begun: Cell<u64>,
@@ -57,7 +60,7 @@ impl Roster {
         self.bells.progressed.notify_all();
     }
 
-    fn watch(&self, broker: &Arc<Broker>, predecessor: Option<(BrokerId, Instant)>) -> (Rc<Presence>, Task<()>) {
+    fn watch(&self, broker: &Arc<Broker>, predecessor: Option<(BrokerId, Instant)>) -> Watched {
         let (now, timeout) = (runtime::now(), self.settings.session_timeout);
         let heard = match predecessor {
             // It may be this node that was cut off, so the predecessor still gets the time to call.

@@ -1,7 +1,7 @@
 //! Finds the active controller by calling every known one at once. Those that are not in office keep the call
 //! waiting, so the winner of an election is found the moment that it takes office.
 
-use crate::cluster::message::{ToBroker, ToController, Welcome};
+use crate::cluster::message::{ToBroker, ToController, Voters, Welcome};
 use crate::cluster::{ClusterError, Seat, channel::Channel};
 use crate::config::Settings;
 use crate::peer::{Address, Hello, Kind, Link, LinkError};
@@ -29,9 +29,9 @@ pub struct Finder {
     directory: Rc<Directory>,
     pub seat: Option<Rc<Seat>>,
     /// As the active controller last gave them.
-    voters: RefCell<Vec<(BrokerId, Address)>>,
+    voters: RefCell<Voters>,
     /// As each controller that was called gave them. One that was away may be out of date.
-    hearsay: RefCell<BTreeMap<Option<Address>, Vec<(BrokerId, Address)>>>,
+    hearsay: RefCell<BTreeMap<Option<Address>, Voters>>,
     learned: Notify,
     has_found: Cell<bool>,
     obstacles: RefCell<BTreeMap<Address, String>>,
@@ -43,11 +43,11 @@ impl Finder {
         Self { settings, directory, seat, voters, hearsay, learned, has_found, obstacles }
     }
 
-    pub fn voters(&self) -> Vec<(BrokerId, Address)> {
+    pub fn voters(&self) -> Voters {
         self.voters.borrow().clone()
     }
 
-    pub fn set_voters(&self, voters: Vec<(BrokerId, Address)>) {
+    pub fn set_voters(&self, voters: Voters) {
         self.voters.replace(voters);
         self.hearsay.take();
         self.obstacles.take();
