@@ -14,7 +14,7 @@ pub struct History {
     pub topics: BTreeMap<TopicId, Topic>,
     /// Names that are not used again, because a request for an earlier life may still arrive.
     pub retired_names: BTreeSet<TopicName>,
-    /// Partitions of buffered topics that had an election which may have lost records.
+    /// Partitions that had an election which may have lost records, as their topic allows.
     pub forfeited: BTreeSet<PartitionKey>,
     producer_ids: BTreeSet<i64>,
 }

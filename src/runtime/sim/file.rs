@@ -90,10 +90,11 @@ impl File {
         self.extend(stamp, position + bytes.len() as u64);
     }
 
+    /// A sync of this change makes the size durable even if another, unsynced, had raised it already.
     pub fn extend(&mut self, stamp: Stamp, size: u64) {
-        if size > self.live.size {
-            self.live.size = size;
-            self.unsynced_sizes.push((stamp, size));
+        if size > self.live.size.min(self.durable.size) {
+            self.live.size = self.live.size.max(size);
+            self.unsynced_sizes.push((stamp, self.live.size));
         }
     }
 

@@ -78,6 +78,17 @@ fn a_sync_does_not_cover_a_write_that_was_in_flight() {
 }
 
 #[test]
+fn a_synced_write_is_kept_although_a_later_part_of_the_file_grew_it_first() {
+    let racing = async |_| {
+        let file = ones().await;
+        let (first, second) = (BLOCK as u64, 2 * BLOCK as u64);
+        let (synced, written) = join(file.write_synced_at(first, block(2)), file.write_at(second, block(3))).await;
+        synced.and(written).unwrap();
+    };
+    assert!(outcomes(&[Fate::Drop], racing).iter().flatten().all(|bytes| bytes[BLOCK..].starts_with(&block(2))));
+}
+
+#[test]
 fn names_and_sizes_need_their_own_syncs() {
     let unnamed = async |_| {
         File::create(path(), Caching::Direct).await.unwrap().write_synced_at(0, block(1)).await.unwrap();

@@ -53,6 +53,10 @@ fn is_buffered(topic: &Topic) -> bool {
     topic.config.get("durability").is_some_and(|value| value == "buffered")
 }
 
+fn allows_loss(topic: &Topic) -> bool {
+    is_buffered(topic) || topic.config.contains_key("unclean.leader.election.enable")
+}
+
 impl Watch {
     /// It listens until the witness is replaced.
     pub fn start(sim: &Sim, run: &Rc<Run>, nodes: &[Rc<Node>]) -> Rc<Self> {
@@ -159,10 +163,11 @@ impl Watch {
         assert!(leader.is_none_or(|leader| partition.in_sync.contains(&leader)), "leadership: {key} is {partition:?}");
         if partition.lossy_epoch.is_some() {
             assert!(
-                image.topic(&key.topic).is_some_and(|topic| is_buffered(topic)),
+                image.topic(&key.topic).is_some_and(|topic| allows_loss(topic)),
                 "loss: nobody asked for an unclean election of {key}"
             );
-            self.run.count("buffered partitions forfeited", self.run.history.borrow_mut().forfeited.insert(key).into());
+            self.run.count("partitions forfeited", self.run.history.borrow_mut().forfeited.insert(key).into());
+            self.committed.borrow_mut().remove(&key);
         }
     }
 
@@ -188,6 +193,9 @@ impl Watch {
             reign.unwrap_or_else(|| panic!("leadership: node {id} commits in epoch {epoch} of {key}, not its own"));
         self.on_commit.notify_all();
         let Some(topic) = truth.image.as_ref().and_then(|image| image.topic(&key.topic)) else { return };
+        if self.run.history.borrow().forfeited.contains(&key) {
+            return;
+        }
         let mut all = self.committed.borrow_mut();
         let committed = all.entry(key).or_default();
         let (from, known) = (committed.end, committed.batches.len());
@@ -218,7 +226,7 @@ impl Watch {
         self.run.count("truncations", 1);
         let (id, all) = (node.id, self.committed.borrow());
         let Some(committed) = all.get(&key).filter(|committed| end < committed.end) else { return };
-        let is_electable = self.electable(key).contains(&id) && !self.run.history.borrow().forfeited.contains(&key);
+        let is_electable = self.electable(key).contains(&id);
         let medium = node.medium.borrow();
         let cuts_committed =
             medium.logs_of(key).flat_map(|log| log.from(end)).any(|cut| committed.at_once.contains(cut));
@@ -231,7 +239,10 @@ impl Watch {
         else {
             return Vec::new();
         };
-        let electable = partition.in_sync.iter().chain(&partition.eligible).chain(&partition.last_known_eligible);
+        // A crash may take committed batches of a buffered topic.
+        let is_synced = image.topic(&key.topic).is_some_and(|topic| !is_buffered(topic));
+        let restarted = partition.last_known_eligible.iter().filter(|_| is_synced);
+        let electable = partition.in_sync.iter().chain(&partition.eligible).chain(restarted);
         electable.copied().filter(|id| !self.has_lost_its_disk(image, *id)).collect()
     }
 
