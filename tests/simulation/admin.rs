@@ -100,6 +100,15 @@ async fn create(caller: &mut Caller, name: TopicName) {
         configs.push(("min.insync.replicas", pick(&[if run.is_redundant { 2 } else { 1 }, 2, 2, 2, 3]).to_string()));
     }
     configs.extend(is_buffered.then(|| ("durability", "buffered".into())));
+    if run.is_cluster() && one_in(10) {
+        configs.push(("unclean.leader.election.enable", "true".into()));
+    }
+    if run.is_cluster() && one_in(5) {
+        configs.push((
+            pick(&["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"]),
+            "*".into(),
+        ));
+    }
     let configs = configs
         .into_iter()
         .map(|(key, value)| CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into())));

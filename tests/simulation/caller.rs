@@ -59,6 +59,7 @@ impl Caller {
     /// cluster it may still take effect at any time.
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Response> {
         let connection = self.connection().await?;
+        connection.version::<R>().unwrap_or_else(|error| panic!("protocol: {error}"));
         let starts = self.run.starts();
         self.sent += 1;
         match async { connection.send_version(request, version)?.await }.await {

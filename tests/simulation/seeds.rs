@@ -14,7 +14,8 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-use tracing_subscriber::fmt::format::Writer;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt::format::Writer, prelude::*};
 
 /// How often each thing happened.
 pub type Tally = BTreeMap<&'static str, u64>;
@@ -34,8 +35,10 @@ struct Outcomes {
 /// Runs the selected seeds on all cores, or else as many as fit in `time` on one.
 pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(Sim) -> F) {
     if env::var_os("PENSTOCK_LOG").is_some() {
-        let _ =
-            tracing_subscriber::fmt().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer().try_init();
+        let lines =
+            tracing_subscriber::fmt::layer().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer();
+        let filter = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
+        let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
     }
     let (began, selected) = (Instant::now(), selected());
     let failures_max = env::var("PENSTOCK_FAILURES").map_or(usize::MAX, |count| count.parse().expect("a count"));

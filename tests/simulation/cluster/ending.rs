@@ -6,10 +6,15 @@ use crate::{
     caller::Caller,
     history::LOSS,
     producer,
-    run::{PROGRESS_TIME_MAX, Phase},
+    run::{PROGRESS_TIME_MAX, Phase, succeeded},
 };
 use futures_util::future::join_all;
+use kafka_protocol::messages::{
+    DescribeQuorumRequest, TopicName,
+    describe_quorum_request::{PartitionData, TopicData},
+};
 use penstock::{
+    controller::METADATA_LOG,
     metadata::Image,
     runtime::{self, Task, sim::Connection},
 };
@@ -38,6 +43,7 @@ impl Cluster {
             };
             eventually("metadata", compare).await;
         }
+        eventually("no progress", async || self.has_all_voters(&mut caller).await).await;
         drop(caller);
         self.sim.expire_keepalives();
         eventually("no progress", async || self.is_whole().and_then(|()| self.is_at_baseline())).await;
@@ -85,6 +91,19 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    /// A voter whose disk was wiped must have taken the place of its old self.
+    async fn has_all_voters(&self, caller: &mut Caller) -> Result<(), String> {
+        let topic = TopicData::default().with_topic_name(TopicName(METADATA_LOG.into()));
+        let topic = topic.with_partitions(vec![PartitionData::default()]);
+        let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
+        let answer =
+            caller.insist(&request, 2, |answer| succeeded("DescribeQuorum", answer.error_code).then_some(answer));
+        let quorum = &answer.await.topics[0].partitions[0];
+        let voters = quorum.current_voters.iter().filter(|voter| voter.log_end_offset == quorum.high_watermark);
+        let is_whole = voters.count() == self.layout.voters && quorum.current_voters.len() == self.layout.voters;
+        if is_whole { Ok(()) } else { Err(format!("the quorum is not whole: {quorum:?}")) }
     }
 
     /// Only the links between nodes are left, and no file is open that has gone or was forgotten.

@@ -75,7 +75,8 @@ impl<'a> Faults<'a> {
             }
         }
         runtime::timeout(layout.session_timeout * 3, watch.on_commit.notified()).await;
-        for _ in 0..within(2..=7) {
+        // A long one outgrows the metadata log.
+        for _ in 0..if one_in(25) { 25 } else { within(2..=6) } {
             run.enter(Phase::Busy);
             self.disk_operations(if one_in(10) { 80 } else { magnitude(16) }, EXTENT, run.think_time * 20).await;
             self.strike();

@@ -75,6 +75,8 @@ impl Layout {
             ("leader.imbalance.check.interval.seconds", pick(&[2, 300]).to_string()),
             ("controlled.shutdown.enable", (!one_in(5)).to_string()),
             ("replica.socket.zero.copy", one_in(4).to_string()),
+            ("leader.replication.throttled.rate", pick(&[300_000, 3_000_000]).to_string()),
+            ("follower.replication.throttled.rate", pick(&[300_000, 3_000_000]).to_string()),
             ("offsets.topic.num.partitions", within(1..=2).to_string()),
         ];
         if self.is_redundant {
