@@ -43,6 +43,13 @@ pub struct Stored {
     crc: u32,
 }
 
+/// A replica was truncated, restarted or deleted.
+pub struct Reduction {
+    pub key: PartitionKey,
+    /// What it lost above its start, unless it was deleted.
+    pub cut: Vec<Stored>,
+}
+
 impl Log {
     pub fn end(&self) -> Offset {
         self.batches.last().map_or(self.start, |last| last.end)
@@ -76,8 +83,8 @@ impl Medium {
         self.stores.clear();
     }
 
-    /// Reads on in the store in `dir`, and returns the partitions that lost something.
-    pub fn follow(&mut self, disk: &Disk, dir: &Path) -> Vec<PartitionKey> {
+    /// Reads on in the store in `dir`.
+    pub fn follow(&mut self, disk: &Disk, dir: &Path) -> Vec<Reduction> {
         let index =
             self.stores.iter().position(|store| store.dir.as_os_str() == dir.as_os_str()).unwrap_or_else(|| {
                 let extent = Extent { id: ExtentId(0), file: FileNumber(0), bytes: 0 };
@@ -120,7 +127,7 @@ impl Store {
         Some(entries)
     }
 
-    fn apply(&mut self, entry: Entry, ever_held: &mut BTreeSet<(PartitionKey, Stored)>) -> Option<PartitionKey> {
+    fn apply(&mut self, entry: Entry, ever_held: &mut BTreeSet<(PartitionKey, Stored)>) -> Option<Reduction> {
         match entry {
             Entry::Create { replica, key } => {
                 self.logs.insert(replica, Log { key, start: Offset(0), batches: Vec::new() });
@@ -144,16 +151,19 @@ impl Store {
             }
             Entry::Truncate { replica, end } => {
                 let log = self.log(replica);
-                log.batches.retain(|batch| batch.base < end);
+                let cut = log.batches.split_off(log.batches.partition_point(|batch| batch.base < end));
                 log.start = log.start.min(end);
-                Some(log.key)
+                Some(Reduction { key: log.key, cut })
             }
             Entry::Restart { replica, start, .. } => {
                 let log = self.log(replica);
+                let cut = log.from(start.max(log.start)).to_vec();
                 (log.start, log.batches) = (start, Vec::new());
-                Some(log.key)
+                Some(Reduction { key: log.key, cut })
             }
-            Entry::Delete { replica } => self.logs.remove(&replica).map(|log| log.key),
+            Entry::Delete { replica } => {
+                self.logs.remove(&replica).map(|log| Reduction { key: log.key, cut: Vec::new() })
+            }
             _ => None,
         }
     }

@@ -4,7 +4,10 @@
 //! - `truncation`: nothing committed is cut.
 //! - `controllers`: at the same index they hold the same image.
 
-use super::{medium::Stored, node::Node};
+use super::{
+    medium::{Reduction, Stored},
+    node::Node,
+};
 use crate::{broker::EXTENT, run::Run, truth::Reign};
 use penstock::{
     metadata::{Image, Partition, Topic},
@@ -78,7 +81,7 @@ impl Watch {
             node.host.clone().disk().on_sync(move |disk, path| {
                 if path.as_os_str().as_encoded_bytes().ends_with(EXTENT.as_bytes()) {
                     let reduced = node.medium.borrow_mut().follow(disk, path.parent().expect("a store's directory"));
-                    reduced.into_iter().for_each(|key| watch.check_electable(key, 0));
+                    reduced.into_iter().for_each(|reduction| watch.reduced(&node, reduction));
                 }
             });
         }
@@ -224,13 +227,18 @@ impl Watch {
 
     fn truncated(&self, node: &Node, key: PartitionKey, end: Offset) {
         self.run.count("truncations", 1);
-        let (id, all) = (node.id, self.committed.borrow());
-        let Some(committed) = all.get(&key).filter(|committed| end < committed.end) else { return };
-        let is_electable = self.electable(key).contains(&id);
-        let medium = node.medium.borrow();
-        let cuts_committed =
-            medium.logs_of(key).flat_map(|log| log.from(end)).any(|cut| committed.at_once.contains(cut));
-        assert!(!is_electable && !cuts_committed, "truncation: node {id} cuts {key} at {end}, below {}", committed.end);
+        let (id, committed) = (node.id, self.committed.borrow().get(&key).map_or(end, |committed| committed.end));
+        let is_safe = end >= committed || !self.electable(key).contains(&id);
+        assert!(is_safe, "truncation: node {id} can be elected for {key}, and cuts it at {end}, below {committed}");
+    }
+
+    fn reduced(&self, node: &Node, Reduction { key, cut }: Reduction) {
+        if let Some(committed) = self.committed.borrow().get(&key)
+            && let Some(batch) = cut.iter().find(|batch| committed.at_once.contains(batch))
+        {
+            panic!("truncation: node {} has cut {batch:?} of {key}, which is committed", node.id);
+        }
+        self.check_electable(key, 0);
     }
 
     fn electable(&self, key: PartitionKey) -> Vec<BrokerId> {
