@@ -1,5 +1,6 @@
 //! Clusters of the real binary. The simulator and `scripts/chaos` look for rare faults; these show each feature whole.
 
+mod admin;
 mod failover;
 mod groups;
 mod local;
