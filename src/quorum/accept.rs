@@ -4,7 +4,7 @@ use super::answer;
 use super::node::Node;
 use super::pool::within;
 use crate::peer::{Kind, Link, LinkError};
-use crate::runtime::{self, OncePerSecond, Task, net::Listener, net::Socket};
+use crate::runtime::{self, OncePerSecond, Task, net::Listener};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -32,7 +32,7 @@ pub async fn run(node: Rc<Node>, listener: Listener, serve_session: Box<dyn Fn(L
                 let (socket, weak) = (accepted.into_socket(), Rc::downgrade(&acceptor));
                 let node = acceptor.node.clone();
                 acceptor.greeting.spawn(async move {
-                    let link = hello(&node, socket).await;
+                    let link = within(HELLO_TIME, Link::accept(socket, node.cluster.get(), node.id)).await;
                     weak.upgrade().inspect(|acceptor| acceptor.admit(link));
                 });
             }
@@ -44,10 +44,6 @@ pub async fn run(node: Rc<Node>, listener: Listener, serve_session: Box<dyn Fn(L
             }
         }
     }
-}
-
-async fn hello(node: &Node, socket: Socket) -> Result<Link, LinkError> {
-    within(HELLO_TIME, Link::accept(socket, node.cluster.get(), node.id)).await
 }
 
 impl Acceptor {

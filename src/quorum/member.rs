@@ -64,27 +64,25 @@ impl Member {
 
     /// Passes Raft's changes on to those who wait for them, until it fails.
     pub async fn observe(&self) -> QuorumError {
-        let (mut metrics, mut seen) = (self.metrics.clone(), None);
-        let mut leader = None;
+        let (mut metrics, mut seen, mut announced) = (self.metrics.clone(), None, None);
         loop {
-            let (applied, voting) = {
+            let state = {
                 let now = self.metrics();
                 if let Err(fatal) = &now.running_state {
                     return QuorumError::raft(fatal);
                 }
-                let memberships = [&now.membership_config, &now.committed_membership_config].map(|m| *m.log_id());
-                let is_voter = now.committed_membership_config.voter_ids().any(|key| key == self.own.key);
-                (now.last_applied, (now.vote, now.current_term, now.state, memberships, is_voter))
+                let memberships = [&now.membership_config, &now.committed_membership_config].map(|it| *it.log_id());
+                (now.last_applied, now.vote, now.current_term, now.state, memberships)
             };
-            if seen.replace((applied, voting)) != Some((applied, voting)) {
+            if seen.replace(state) != Some(state) {
                 self.node.changed.notify_all();
-                if voting.4 {
+                if self.is_committed_voter() {
                     self.log.note_is_voter();
                 }
                 if self.machine.wants_snapshot() {
                     _ = self.raft.trigger().snapshot().await;
                 }
-                self.announce(&mut leader);
+                self.announce(&mut announced);
             }
             if metrics.changed().await.is_err() {
                 return QuorumError::Stopped;
@@ -107,6 +105,10 @@ impl Member {
     /// The latest in the log, committed or not.
     pub fn membership(&self) -> Arc<StoredMembership> {
         self.metrics().membership_config.clone()
+    }
+
+    pub fn is_committed_voter(&self) -> bool {
+        self.metrics().committed_membership_config.voter_ids().any(|key| key == self.own.key)
     }
 
     pub fn has_company(&self) -> bool {

@@ -133,8 +133,7 @@ pub async fn admit(member: &Member, Joiner { key, endpoint, wants_vote }: Joiner
 /// What nobody asks for: leaving after a removal, finishing a change, and forgetting observers.
 pub async fn keep_house(member: &Member) -> ! {
     let (node, own) = (&member.node, member.own.key);
-    let is_removed =
-        || !is_voter(member, own) && !member.metrics().committed_membership_config.voter_ids().any(|key| key == own);
+    let is_removed = || !is_voter(member, own) && !member.is_committed_voter();
     // When each observer was first found not to answer.
     let mut silent = BTreeMap::new();
     loop {

@@ -1,4 +1,4 @@
-//! Controllers alone, without brokers, in the simulator. `SEEDS=500` runs each test on more seeds.
+//! Controllers alone, without brokers, in the simulator. `QUORUM_SEEDS=500` runs each test on more seeds.
 
 mod bad_input;
 mod elections;
@@ -27,7 +27,7 @@ fn below(bound: usize) -> usize {
 }
 
 fn on_seeds<F: Future<Output = ()> + 'static>(usual: u64, test: impl Fn(Rc<Rig>) -> F + Copy + 'static) {
-    let count = std::env::var("SEEDS").map_or(usual, |count| count.parse().unwrap());
+    let count = std::env::var("QUORUM_SEEDS").map_or(usual, |count| count.parse().unwrap());
     (0..count).for_each(|seed| sim::run(seed, move |sim| test(Rig::new(sim))));
 }
 

@@ -29,7 +29,9 @@ impl Rig {
         let witness = ledger.clone();
         runtime::set_witness(Some(Box::new(move |event| {
             // A difference lasts, so a sample finds it.
-            if let Some(Applied { index, image }) = event.downcast_ref().filter(|it: &&Applied| it.index % 16 == 0) {
+            if let Some(Applied { index, image }) =
+                event.downcast_ref().filter(|it: &&Applied| it.index.is_multiple_of(16))
+            {
                 let mut images = witness.images.borrow_mut();
                 let first = images.entry((image.cluster_id, *index)).or_insert_with(|| image.clone());
                 assert!(ids(first).eq(ids(image)), "two controllers differ at index {index}");

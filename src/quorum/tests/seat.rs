@@ -12,6 +12,7 @@ use std::rc::Weak;
 
 pub const PORT: u16 = 9093;
 
+type Running = (Rc<Process<QuorumError>>, Rc<Inside>);
 type Job = Box<dyn FnOnce(Rc<Quorum>) -> LocalBoxFuture<'static, ()>>;
 
 pub struct Seat {
@@ -19,7 +20,7 @@ pub struct Seat {
     pub host: Host,
     ledger: Rc<Ledger>,
     settings: RefCell<BTreeMap<&'static str, String>>,
-    running: RefCell<Option<(Rc<Process<QuorumError>>, Rc<Inside>)>>,
+    running: RefCell<Option<Running>>,
 }
 
 #[derive(Default)]
