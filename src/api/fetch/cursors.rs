@@ -195,18 +195,8 @@ impl Cursors {
                     let Partition { fetch_offset: offset, max_bytes, current_leader_epoch: epoch, .. } = slot.wanted;
                     (slot.watched, slot.is_unsent) = (Some((owner, key)), false);
                     let (bytes_max, rank) = (max_bytes.max(0) as u32, slot.rank);
-                    self.feed.watch(
-                        owner,
-                        Cursor {
-                            slot: number,
-                            key,
-                            offset,
-                            bytes_max,
-                            epoch,
-                            rank,
-                            from_follower: self.version >= FOLLOWERS_SINCE,
-                        },
-                    );
+                    let from_follower = self.version >= FOLLOWERS_SINCE;
+                    self.feed.watch(owner, Cursor { slot: number, key, offset, bytes_max, epoch, rank, from_follower });
                 }
                 Err(code) => {
                     slot.latest = Some(Err(code));
@@ -257,10 +247,8 @@ impl Cursors {
         let (topic, index) = (self.topic(slot.topic), slot.wanted.index);
         let route = view.route(topic).ok_or(unknown_topic_code(topic))?;
         self.batch_bytes_max = self.batch_bytes_max.max(route.config.message_bytes_max);
-        Ok((
-            route.owner(index).ok_or_else(|| partition_code(route.missing(index)))?,
-            PartitionKey { topic: route.id, index },
-        ))
+        let owner = route.owner(index).ok_or_else(|| partition_code(route.missing(index)))?;
+        Ok((owner, PartitionKey { topic: route.id, index }))
     }
 
     fn add(&mut self, request: &Request<'_>, is_full: bool) {
