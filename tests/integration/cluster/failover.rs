@@ -4,7 +4,7 @@ use super::{PREFERRED, SPREAD, UNCLEAN, elect, restore_leader};
 use crate::bench::Bench;
 use crate::harness::{Batch, Cluster, Load, fetch_request, noise, outcome, produce_request, wait_until};
 use kafka_protocol::ResponseError::*;
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 
 #[test]
 fn a_retry_after_a_failover_is_stored_once_and_the_old_leader_names_the_new() {
@@ -118,12 +118,16 @@ fn a_wiped_node_catches_up_and_can_lead_again() {
     for (sequence, value) in (0..).zip(&values) {
         router.produce("large", 0, Batch::of([value]).from_producer(producer, 0, sequence).encode());
     }
+    let former_self = cluster.quorum().1[0];
     cluster.wipe(1);
     restore_leader(&cluster, "t", 0);
     restore_leader(&cluster, "large", 0);
     assert!(router.values("large", 0) == values);
     // The controllers can spare another node only if the wiped one votes again.
-    wait_until("three voters", || cluster.quorum().1.len() == 3);
+    wait_until("the new voter", || {
+        let voters = cluster.quorum().1;
+        voters.len() == 3 && voters[0].0 == 1 && !voters.contains(&former_self)
+    });
     cluster.node(2).kill();
     load.finish(&cluster);
 }
@@ -152,14 +156,12 @@ fn a_buffered_topic_takes_acks_1_on_the_leader_alone() {
     cluster.create_topic("t", &[&[1, 2, 3]], &[]);
     let router = cluster.router();
     router.produce("t", 0, Batch::of(["all"]).encode());
-    let signal =
-        |cluster: &mut Cluster, signal| [2, 3].map(|id| kill_process(cluster.node(id).pid().unwrap(), signal).unwrap());
-    signal(&mut cluster, Signal::STOP);
+    cluster.signal(&[2, 3], Signal::STOP);
     let mut client = cluster.client(1);
     let reply = client.call(12, &produce_request("t", 0, Batch::of(["leader"]).encode()).with_acks(1));
     assert_eq!(outcome(reply.responses[0].partition_responses[0].error_code), Ok(()));
     assert_eq!(client.values("t", 0), ["all"], "consumers still see only what is committed");
-    signal(&mut cluster, Signal::CONT);
+    cluster.signal(&[2, 3], Signal::CONT);
     wait_until("the commit", || client.values("t", 0) == ["all", "leader"]);
 }
 

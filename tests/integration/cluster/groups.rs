@@ -3,6 +3,7 @@
 use crate::groups::{commit_at, commit_request, heartbeat, join_request, listed, offsets, settle};
 use crate::harness::{Cluster, outcome, text, wait_for, wait_until};
 use kafka_protocol::{ResponseError::*, messages::*};
+use rustix::process::Signal;
 
 const OFFSETS: &str = "__consumer_offsets";
 
@@ -87,4 +88,35 @@ fn with_too_few_replicas_a_group_keeps_its_members_and_commits_later() {
     let before = offsets(&mut client, "g");
     cluster.node(own).stop();
     assert_eq!(offsets(&mut cluster.client(coordinator(&cluster, own)), "g"), before);
+}
+
+#[test]
+fn a_shortened_log_survives_a_failover_and_a_deposed_coordinator_confirms_nothing() {
+    let patient = ["broker.session.timeout.ms=120000", "replica.stall.time.max.ms=120000"];
+    let mut cluster = Cluster::start_apart(&[&patient[..], &["offsets.topic.num.partitions=1"]].concat());
+    cluster.create_topic("t", &[&[1, 2, 3], &[1, 2, 3]], &[]);
+    let first = coordinator(&cluster, -1);
+    let mut client = cluster.client(first);
+    assert_eq!(commit_at(&mut client, 9, &commit_request("g", "t", 1, 5, "")), Ok(()));
+    let padded = commit_request("g", "t", 0, 6, &"x".repeat(4000));
+    (0..300).for_each(|_| assert_eq!(commit_at(&mut client, 9, &padded), Ok(())));
+    wait_until("the rewrite", || client.list_offset(OFFSETS, 0, -2).is_ok_and(|start| start > 0));
+
+    cluster.node(first).kill();
+    let second = coordinator(&cluster, first);
+    let mut client = cluster.client(second);
+    assert_eq!(offsets(&mut client, "g"), ["t-0=6", "t-1=5"]);
+    cluster.launch(&[first]);
+    cluster.await_in_sync(OFFSETS, 0);
+
+    // The third replica holds the commit up until the leadership has moved.
+    let third = 1 + 2 + 3 - first - second;
+    cluster.signal(&[third], Signal::STOP);
+    let pending = client.send(9, &commit_request("g", "t", 0, 7, ""));
+    let elect_all = ElectLeadersRequest::default().with_topic_partitions(None);
+    assert_eq!(outcome(cluster.client(first).call(2, &elect_all).error_code), Ok(()));
+    assert_eq!(outcome(client.receive(pending).topics[0].partitions[0].error_code), Err(NotCoordinator));
+    cluster.signal(&[third], Signal::CONT);
+    assert_eq!(coordinator(&cluster, second), first);
+    assert_eq!(offsets(&mut cluster.client(first), "g")[1], "t-1=5");
 }

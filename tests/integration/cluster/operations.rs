@@ -1,7 +1,7 @@
 //! What an operator does to a cluster: restarts, an upgrade, and the way back from lost voters.
 
 use super::{SPREAD, restore_leader};
-use crate::harness::{Batch, Client, Cluster, Load, outcome, text, wait_until};
+use crate::harness::{Batch, Client, Cluster, Load, fetch_request, outcome, text, wait_until};
 use kafka_protocol::{
     ResponseError::{self, *},
     messages::{update_features_request::FeatureUpdateKey, *},
@@ -19,9 +19,18 @@ fn a_clean_stop_hands_leadership_over_first_and_it_comes_back_unaided() {
     let mut cluster =
         Cluster::start(&["auto.leader.rebalance.enable=true", "leader.imbalance.check.interval.seconds=1"]);
     cluster.create_topic("t", SPREAD, &[]);
+    cluster.create_topic("idle", SPREAD, &[]);
     let load = Load::start(&cluster, "t", 3);
     for id in 1..=3 {
+        let epoch = cluster.await_state("idle", id - 1, |state| state.leader == id && state.in_sync.len() == 3).epoch;
+        let mut fetch = fetch_request("idle", id - 1, 0);
+        fetch.topics[0].partitions[0].current_leader_epoch = epoch;
+        let mut consumer = cluster.client(id);
+        consumer.call(12, &fetch);
+        let parked = consumer.send(12, &fetch.with_max_wait_ms(600_000));
         cluster.node(id).stop();
+        let heir = *consumer.receive(parked).responses[0].partitions[0].current_leader.leader_id;
+        assert!(heir > 0 && heir != id, "broker {id} named {heir} before it went");
         cluster.await_state("t", id - 1, |state| state.leader >= 0 && !state.in_sync.contains(&id));
         load.await_progress();
         cluster.launch(&[id]);
@@ -122,6 +131,7 @@ fn a_survivor_recovers_the_quorum_when_the_other_voters_are_lost() {
     let mut cluster = Cluster::start(&[]);
     cluster.create_topic("t", &[&[1, 2, 3]], &[]);
     let acknowledged = Load::start(&cluster, "t", 1).finish(&cluster);
+    cluster.await_in_sync("t", 0);
     for id in [2, 3] {
         cluster.node(id).kill();
         std::fs::remove_dir_all(cluster.node(id).data_dir()).unwrap();
@@ -131,7 +141,7 @@ fn a_survivor_recovers_the_quorum_when_the_other_voters_are_lost() {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     cluster.launch(&[1]);
-    assert_eq!(cluster.quorum(), (1, vec![1]));
+    assert!(matches!(cluster.quorum(), (1, voters) if voters.len() == 1));
     cluster.launch(&[2, 3]);
     cluster.await_in_sync("t", 0);
     let router = cluster.router();

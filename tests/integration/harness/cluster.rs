@@ -8,7 +8,9 @@ use kafka_protocol::{
         *,
     },
 };
+use rustix::process::{Signal, kill_process};
 use std::net::{Ipv4Addr, SocketAddr};
+use uuid::Uuid;
 
 const CLIENT_PORT: u16 = 19092;
 const CONTROLLER_PORT: u16 = 19093;
@@ -94,6 +96,11 @@ impl Cluster {
         self.launch(&[id]);
     }
 
+    #[track_caller]
+    pub fn signal(&mut self, ids: &[i32], signal: Signal) {
+        ids.iter().for_each(|&id| kill_process(self.node(id).pid().expect("the node is running"), signal).unwrap());
+    }
+
     pub fn node(&mut self, id: i32) -> &mut Broker {
         &mut self.nodes[id as usize - 1]
     }
@@ -169,16 +176,19 @@ impl Cluster {
         self.await_state(topic, index, |state| state.leader >= 0 && state.in_sync.len() == state.replicas.len())
     }
 
-    /// The id of the active controller, and those of all voters.
+    /// The id of the active controller, and each voter's id and directory.
     #[track_caller]
-    pub fn quorum(&self) -> (i32, Vec<i32>) {
+    pub fn quorum(&self) -> (i32, Vec<(i32, Uuid)>) {
         let topic = describe_quorum_request::TopicData::default().with_topic_name(topic_name("__cluster_metadata"));
         let request =
             DescribeQuorumRequest::default().with_topics(vec![topic.with_partitions(vec![Default::default()])]);
         wait_for("an active controller", || {
             let reply = self.any().call(2, &request);
             let state = reply.topics.first()?.partitions.first().filter(|state| state.error_code == 0)?;
-            Some((*state.leader_id, state.current_voters.iter().map(|voter| *voter.replica_id).collect()))
+            Some((
+                *state.leader_id,
+                state.current_voters.iter().map(|voter| (*voter.replica_id, voter.replica_directory_id)).collect(),
+            ))
         })
     }
 
