@@ -1,4 +1,4 @@
-"""Runs stock Kafka clients, on their default settings, against a broker that it starts on a loopback port."""
+"""Runs stock Kafka clients, on their default settings, against a broker and a cluster that it starts on loopback."""
 
 import argparse
 import shutil
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import compression, groups
+from . import cluster, compression, groups
 from .brokers import Broker
 from .clients import CLIENTS, CONFLUENT, FRANZ, JAVA, KAFKA_PYTHON, KCAT, Client
 from .processes import ROOT, CheckError, expect, run
@@ -24,8 +24,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/interop", description=__doc__)
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("binary", nargs="?", type=Path, help="the penstock binary")
-    target.add_argument("--kafka", action="store_true", help="test Apache Kafka instead, to check the checks")
-    parser.add_argument("--quick", action="store_true", help="a 10 MB log instead of 100 MB, and no mixed groups")
+    target.add_argument(
+        "--kafka", action="store_true", help="test Apache Kafka instead, to check the checks (no cluster)"
+    )
+    parser.add_argument("--quick", action="store_true", help="a 10 MB log, no mixed groups, half the cluster checks")
     parser.add_argument("--log-file", type=Path, help="the file to send (default: a trace log of Apache Kafka)")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the checks whose name contains TEXT")
     return parser.parse_args()
@@ -50,17 +52,27 @@ def side_by_side(quick: bool) -> dict[str, Check]:
     return checks | {f"codecs/{client.name}": partial(compression.every_codec, client=client) for client in CLIENTS}
 
 
-def passes(broker: Broker, name: str, check: Check) -> bool:
+def passes(broker: Broker, name: str, check: Callable[[], str | None]) -> bool:
     started = time.monotonic()
     try:
         broker.running.expect_running()
-        passed, note = True, check(broker) or ""
+        passed, note = True, check() or ""
     except CheckError as error:
         passed, note = False, str(error)
     except Exception:  # noqa: BLE001 - each client library has errors of its own, and any of them fails the check
         passed, note = False, traceback.format_exc()
     print(f"{'ok  ' if passed else 'FAIL'} {name:40} {time.monotonic() - started:4.0f} s  {note}", flush=True)
     return passed
+
+
+def cluster_passes(home: Path, arguments: argparse.Namespace) -> list[bool]:
+    named = {f"cluster/{check.__name__}": check for check in cluster.checks(arguments.quick)}
+    checks = {name: check for name, check in named.items() if arguments.only in name}
+    if arguments.kafka or not checks:
+        return []
+    nodes = cluster.Cluster(home, arguments.binary)
+    with nodes.running():
+        return [passes(nodes.entry, name, partial(check, nodes)) for name, check in checks.items()]
 
 
 def main() -> int:
@@ -78,13 +90,14 @@ def main() -> int:
     with broker:
         # Groups spend most of their time waiting for heartbeats.
         with ThreadPoolExecutor(3) as pool:
-            results = list(pool.map(partial(passes, broker), checks, checks.values()))
+            results = list(pool.map(lambda name: passes(broker, name, partial(checks[name], broker)), checks))
         if arguments.only in "log-file":
-            results.append(passes(broker, "log-file", log_file))
+            results.append(passes(broker, "log-file", partial(log_file, broker)))
+    results += cluster_passes(home, arguments)
 
     print(f"interop: {results.count(True)} passed, {results.count(False)} failed")
     if not all(results):
-        print(f"The logs of the broker and the clients are in {broker.home}")
+        print(f"The logs of the brokers and the clients are in {home}")
         return 1
     shutil.rmtree(home)
     return 0 if results else 1

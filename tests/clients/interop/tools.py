@@ -12,7 +12,9 @@ from .processes import KAFKA, CheckError, expect, run
 def tool(broker: Broker, line: str, *patterns: str) -> str:
     """Runs a tool's command line, and expects each pattern in its output."""
     name, *arguments = line.split()
-    output = run([KAFKA, name, *arguments, "--bootstrap-server", broker.address])
+    # These take the address before their subcommand, and the others after it.
+    at = 0 if name in ("features", "metadata-quorum") else len(arguments)
+    output = run([KAFKA, name, *arguments[:at], "--bootstrap-server", broker.address, *arguments[at:]])
     for pattern in patterns:
         expect(re.search(pattern, output, re.MULTILINE), f"{line}: no {pattern!r} in\n{output}")
     return output
