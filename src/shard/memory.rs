@@ -43,6 +43,13 @@ impl Memory {
         }
     }
 
+    /// What incoming connections hold at the moment.
+    pub fn charged_bytes(&self) -> usize {
+        let clients = [&self.input, &self.overdraft, &self.appends, &self.requests, &self.output, &self.fetch_sessions];
+        let brokers = [&self.replication_input, &self.replication_overdraft, &self.replication_unsynced];
+        clients.into_iter().chain(brokers).map(Budget::used).sum()
+    }
+
     /// The partitions and their indexes come out of this too.
     pub fn cache_bytes(&self) -> usize {
         self.total / 64 * 21

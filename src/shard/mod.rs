@@ -13,6 +13,7 @@ mod feed;
 mod lookup;
 mod marks;
 mod memory;
+mod news;
 mod outbox;
 mod partition;
 mod placement;
@@ -72,6 +73,10 @@ pub enum Event {
     Truncated {
         key: PartitionKey,
         end: Offset,
+    },
+    /// The connections are closed, so nothing should be charged to the budgets that they draw on.
+    Settling {
+        charged_bytes: usize,
     },
 }
 
@@ -147,6 +152,7 @@ impl Shard {
 
     /// Waits until all that was appended is on the disk, for a clean stop.
     pub async fn settle(&self) {
+        runtime::witness(|| Event::Settling { charged_bytes: self.memory.charged_bytes() });
         self.note_committed().await;
         join_all(self.stores.iter().map(|owned| owned.store.settle())).await;
     }

@@ -2,6 +2,7 @@
 
 use super::{
     Event, PartitionError, Shard, View,
+    news::News,
     partition::{Partition, Role},
 };
 use crate::{
@@ -36,10 +37,12 @@ impl Shard {
         for (key, reason) in orders.delete {
             self.delete(key, reason);
         }
+        let mut news = News::default();
         for assignment in orders.assign {
-            self.assign(assignment);
+            self.assign(assignment, &mut news);
             runtime::pace().await;
         }
+        news.tell(self);
         if brokers_changed {
             self.reconsider_brokers().await;
         }
@@ -60,10 +63,11 @@ impl Shard {
         LogEnd { last_epoch, end }
     }
 
-    fn assign(&self, Assignment { key, state, is_buffered }: Assignment) {
+    fn assign(&self, Assignment { key, state, is_buffered }: Assignment, news: &mut News) {
         let (own_id, mut partitions) = (self.settings.node_id, self.partitions.borrow_mut());
         let partition = partitions.entry(key).or_default();
         partition.is_buffered = is_buffered;
+        news.note(own_id, key, partition, &state);
         match &mut partition.role {
             Role::Leader(leader) if leader.epoch == state.leader_epoch => {
                 leader.update(own_id, &state, &partition.replica);

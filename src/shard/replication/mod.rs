@@ -192,7 +192,7 @@ impl Shard {
     }
 
     /// For the log.
-    fn name_of(&self, key: PartitionKey) -> String {
+    pub(super) fn name_of(&self, key: PartitionKey) -> String {
         let image = self.image.borrow();
         image.topic(&key.topic).map_or_else(|| key.to_string(), |topic| format!("{}-{}", topic.name, key.index))
     }

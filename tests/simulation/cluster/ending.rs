@@ -49,6 +49,7 @@ impl Cluster {
         eventually("no progress", async || self.is_whole().and_then(|()| self.is_at_baseline())).await;
 
         drop(keepers);
+        self.watch.is_ending.set(true);
         let image = self.image();
         let brokers: Vec<_> = self.nodes.iter().filter_map(|node| node.broker()).collect();
         for exit in join_all(brokers.iter().map(|broker| broker.stop())).await {

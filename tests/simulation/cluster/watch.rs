@@ -35,6 +35,8 @@ pub struct Watch {
     pub on_image: Notify,
     pub on_lead: Notify,
     pub on_commit: Notify,
+    /// The clients have gone, and the nodes stop for the last time.
+    pub is_ending: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -75,6 +77,7 @@ impl Watch {
             on_image,
             on_lead,
             on_commit,
+            is_ending: Cell::new(false),
         });
         for node in &watch.nodes {
             let (watch, node) = (watch.clone(), node.clone());
@@ -113,7 +116,10 @@ impl Watch {
             Some(&Event::Led { key, epoch }) => self.led(node, key, epoch),
             Some(&Event::Committed { key, epoch, high_watermark }) => self.commit(node, key, epoch, high_watermark),
             Some(&Event::Truncated { key, end }) => self.truncated(node, key, end),
-            None => {}
+            Some(&Event::Settling { charged_bytes }) if self.is_ending.get() => {
+                assert_eq!(charged_bytes, 0, "no progress: node {} has not given its memory back", node.id);
+            }
+            Some(Event::Settling { .. }) | None => {}
         }
     }
 
