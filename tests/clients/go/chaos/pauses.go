@@ -26,8 +26,9 @@ var failovers = []Failover{
 	{"leader killed", 0, syscall.SIGKILL, time.Second, nil},
 	{"leader stopped", 0, syscall.SIGTERM, 100 * time.Millisecond, nil},
 	{"follower frozen", 1, syscall.SIGSTOP, 3 * time.Second, nil},
-	// Only a timeout frees a client from a frozen broker.
-	{"leader frozen", 0, syscall.SIGSTOP, 5 * time.Second, impatient(200 * time.Millisecond)},
+	// Only a timeout frees a client from a frozen broker. Even then franz-go would time out on each of its queued
+	// requests in turn before it asked for metadata, which takes longer than the failover.
+	{"leader frozen", 0, syscall.SIGSTOP, 5 * time.Second, append(impatient(200*time.Millisecond), kgo.MetadataMaxAge(100*time.Millisecond))},
 }
 
 func runPauses() {
