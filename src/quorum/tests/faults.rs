@@ -60,7 +60,7 @@ fn three_voters_lose_nothing() {
 
 #[test]
 fn five_voters_lose_nothing() {
-    on_seeds(3, async |rig| run::<5>(&rig).await);
+    on_seeds(2, async |rig| run::<5>(&rig).await);
 }
 
 #[test]

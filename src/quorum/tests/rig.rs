@@ -144,7 +144,7 @@ impl Ledger {
             while quorum.office() == Some(term) {
                 if self.is_loaded.get() {
                     _ = self.create(quorum, term, 1).await;
-                    sleep(ms(below(60) as u64)).await;
+                    sleep(ms(below([5, 300][below(2)]) as u64)).await;
                 } else {
                     quorum.changed().await;
                 }
