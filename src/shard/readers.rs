@@ -93,6 +93,8 @@ impl Shard {
                 reader.failed.insert(cursor.key, (cursor.slot, PartitionError::NotLeader));
                 continue;
             };
+            // The replica was moved away and back. To report that now would end a cursor that lives on here.
+            reader.failed.remove(&cursor.key);
             let at_end = cursor.offset == partition.replica.high_watermark();
             let is_news = match partition.watcher(id) {
                 Ok(at) => {
