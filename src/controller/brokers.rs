@@ -66,7 +66,13 @@ impl Registration {
             stopping: false,
             replicas_max: u32::try_from(self.memory_bytes / MEMORY_BYTES_PER_REPLICA).unwrap_or(u32::MAX),
             buffered: self.buffered,
-            profile: Profile { is_broker: true, feature_levels, min_in_sync, unclean_election },
+            profile: Profile {
+                is_broker: true,
+                feature_levels,
+                min_in_sync,
+                unclean_election,
+                replication_factor: None,
+            },
         }
     }
 }

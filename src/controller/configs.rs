@@ -1,8 +1,9 @@
 //! Changing the settings of topics, brokers and the cluster. Each resource is changed whole or not at all.
 
+use super::draft::Draft;
 use super::{Controller, MIN_IN_SYNC, Outcomes, Policy, Refusal, UNCLEAN_ELECTION};
 use crate::config::{ConfigError, Edit, Overrides, Scope};
-use crate::metadata::{ConfigTarget, Record};
+use crate::metadata::{ConfigTarget, Image, Record, Topic};
 use crate::types::BrokerId;
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -34,7 +35,21 @@ impl Controller {
         let before = Policy::of_cluster(&self.image);
         self.record(record);
         if Policy::of_cluster(&self.image) != before {
-            self.revise(|revision| revision.sweep(|_| true, |_| {}));
+            for topic in self.image.clone().topics() {
+                self.follow_policy(topic, before.for_topic(&topic.name, &topic.config));
+            }
+        }
+    }
+
+    fn follow_policy(&mut self, topic: &Topic, before: Policy) {
+        let now = Policy::of_cluster(&self.image).for_topic(&topic.name, &topic.config);
+        let edit = |draft: &mut Draft| {
+            if before.buffered && !now.buffered {
+                draft.excuse_unsynced();
+            }
+        };
+        if now != before {
+            self.revise(|revision| revision.sweep_topic(topic, |_| true, edit));
         }
     }
 
@@ -58,12 +73,10 @@ impl Controller {
         }
         match target {
             ConfigTarget::Topic(id) => {
-                let policy = |config| Policy::of_cluster(&self.image).for_topic("", config);
-                let policy_changed = policy(current) != policy(&overrides);
+                let topic = |image: &Image| image.topic(&id).cloned().expect("found by its name");
+                let before = Policy::of_cluster(&self.image).for_topic(&topic(&self.image).name, current);
                 self.record(Record::SetConfig { target, overrides });
-                if let Some(topic) = self.image.topic(&id).filter(|_| policy_changed).cloned() {
-                    self.revise(|revision| revision.sweep_topic(&topic, |_| true, |_| {}));
-                }
+                self.follow_policy(&topic(&self.image), before);
             }
             ConfigTarget::Broker(_)
                 if let Some(key) = [MIN_IN_SYNC, UNCLEAN_ELECTION].iter().find(|&&key| overrides.contains_key(key)) =>

@@ -4,7 +4,7 @@
 use super::Policy;
 use super::elections::Contest;
 use crate::metadata::{Image, Partition};
-use crate::types::BrokerId;
+use crate::types::{BrokerId, LeaderEpoch};
 
 pub(super) struct Draft<'a> {
     pub image: &'a Image,
@@ -32,6 +32,11 @@ impl<'a> Draft<'a> {
     /// Makes the partition epoch rise even if nothing else changes.
     pub fn touch(&mut self) {
         self.touched = true;
+    }
+
+    /// For a topic that stops being buffered. What was committed until now may still be unsynced, and so be lost.
+    pub fn excuse_unsynced(&mut self) {
+        self.partition.lossy_epoch = Some(LeaderEpoch(self.partition.leader_epoch.0 + 1));
     }
 
     /// Those who leave hold every committed record, so they are eligible until the ISR is at its minimum.

@@ -5,7 +5,7 @@ use super::placement::Placement;
 use super::policy::default_replication_factor;
 use super::{AssignmentError, Controller, Policy, Refusal, check_topic_name};
 use crate::config::{self, Overrides};
-use crate::metadata::{Record, Topic};
+use crate::metadata::{Record, Topic, is_internal};
 use crate::types::{BrokerId, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
 use std::sync::Arc;
@@ -114,7 +114,10 @@ impl Controller {
         let placement = match layout {
             Layout::Counted { partitions, replication_factor } => {
                 let count = positive(partitions).ok_or(Refusal::PartitionCount(partitions))?;
-                let default = default_replication_factor(&self.image) as i16;
+                let in_files =
+                    self.image.voters.values().filter_map(|profile| profile.as_ref()?.replication_factor).max();
+                let default =
+                    in_files.filter(|_| !is_internal(&name)).unwrap_or(default_replication_factor(&self.image) as i16);
                 spend(allowance, count, || Placement::spread(&self.image, count, replication_factor.unwrap_or(default)))
             }
             Layout::Assigned(mut lists) => {

@@ -61,6 +61,8 @@ pub struct Profile {
     pub feature_levels: (i16, i16),
     pub min_in_sync: Option<u16>,
     pub unclean_election: bool,
+    /// Counts only for a voter. A broker puts its own into the requests that it takes.
+    pub replication_factor: Option<i16>,
 }
 
 impl Profile {
@@ -71,6 +73,7 @@ impl Profile {
             feature_levels: (lowest, settings.feature_level_max.map_or(highest, |max| max.clamp(lowest, highest))),
             min_in_sync: settings.min_in_sync,
             unclean_election: settings.unclean_election,
+            replication_factor: settings.default_replication_factor,
         }
     }
 }

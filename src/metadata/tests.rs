@@ -107,7 +107,13 @@ fn a_snapshot_rebuilds_the_image() {
     let mut image = two_topics();
     let overrides = Overrides::from([("retention.ms".into(), "5".into())]);
     let moved = Partition { leader_epoch: LeaderEpoch(7), ..Partition::new(vec![BrokerId(3), BrokerId(1)]) };
-    let profile = Profile { is_broker: true, feature_levels: LEVELS, min_in_sync: Some(2), unclean_election: false };
+    let profile = Profile {
+        is_broker: true,
+        feature_levels: LEVELS,
+        min_in_sync: Some(2),
+        unclean_election: false,
+        replication_factor: None,
+    };
     let broker = Broker {
         id: BrokerId(1),
         epoch: 4,

@@ -15,6 +15,8 @@ pub struct Stream {
     pub held: Held,
     /// The lane whose queue lists it.
     pub queued: Option<Lane>,
+    /// Its last word on a batch was no, as it is when its disk is full.
+    pub is_refusing: bool,
     state: State,
 }
 
@@ -47,7 +49,7 @@ pub enum Step {
 impl Stream {
     pub(super) fn new(is_dormant: bool) -> Self {
         let state = if is_dormant { State::Dormant } else { State::ToAsk(Question::Where) };
-        Self { attempt: 0, held: Held::default(), queued: None, state }
+        Self { attempt: 0, held: Held::default(), queued: None, is_refusing: false, state }
     }
 
     /// The lane on which it has something to send.
@@ -147,9 +149,14 @@ impl Stream {
     pub fn hear_synced(&mut self, held: Held, is_watched: bool) {
         if let State::Flowing(flow) = &mut self.state {
             self.held = self.held.greatest(Held { end: held.end.min(flow.sent), ..held });
-            flow.is_watched = is_watched;
+            (flow.is_watched, self.is_refusing) = (is_watched, false);
             flow.settle(self.held);
         }
+    }
+
+    pub fn hear_refusal(&mut self) {
+        self.is_refusing = true;
+        self.rest();
     }
 
     pub fn rest(&mut self) {

@@ -20,7 +20,9 @@ impl Shard {
         {
             let mut partitions = self.partitions.borrow_mut();
             let partition = partitions.get_mut(&key).expect("it has just had marks");
-            if partition.leader().is_some_and(|leader| leader.hindrance().is_some()) {
+            let is_settled =
+                matches!(&partition.role, Role::Leader(leader) if leader.is_end_settled(&partition.replica));
+            if !may_move_start(partition) || (start > marks.high_watermark && !is_settled) {
                 return Err(PartitionError::NotEnoughReplicas);
             }
             if start < Offset(0) || start > marks.high_watermark {
@@ -51,11 +53,8 @@ impl Shard {
         self.await_marks(key, epoch, Leader::is_end_settled).await
     }
 
-    /// Does nothing where the move could not be committed.
     pub(super) fn lead_log_start(&self, key: PartitionKey, partition: &mut Partition, start: Offset) {
-        if partition.leader().is_some_and(|leader| leader.hindrance().is_none())
-            && self.move_log_start(partition, start)
-        {
+        if may_move_start(partition) && self.move_log_start(partition, start) {
             self.count_own_log(key, partition);
             self.commit(key, partition, None);
         }
@@ -92,4 +91,11 @@ impl Shard {
             self.marks_changed.notified().await;
         }
     }
+}
+
+/// A move that cannot be committed would keep consumers from finding the start. But followers whose disks are full can
+/// come back only through one.
+fn may_move_start(partition: &Partition) -> bool {
+    let Role::Leader(leader) = &partition.role else { return false };
+    leader.hindrance().is_none() || leader.members.iter().any(|member| member.stream.is_refusing)
 }

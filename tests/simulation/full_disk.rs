@@ -1,15 +1,23 @@
 //! A disk that something else fills.
 
-use crate::{broker::Installation, run::Run};
+use crate::{
+    broker::{Broker, Installation, PORT},
+    run::Run,
+};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, ProduceRequest, TopicName,
-    create_topics_request::CreatableTopic,
+    CreateTopicsRequest, DeleteRecordsRequest, ProduceRequest, TopicName,
+    create_topics_request::{CreatableReplicaAssignment, CreatableTopic},
+    delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
     produce_request::{PartitionProduceData, TopicProduceData},
 };
 use penstock::{
     batch::Builder,
     client::Connection,
-    runtime::{self, sim},
+    runtime::{
+        self,
+        sim::{self, Host, Sim},
+    },
 };
 use std::time::Duration;
 
@@ -17,6 +25,16 @@ async fn create_topic(connection: &Connection, name: &TopicName) {
     let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(1).with_replication_factor(1);
     let created = connection.send_version(&CreateTopicsRequest::default().with_topics(vec![topic]), 7);
     assert_eq!(created.unwrap().await.unwrap().topics[0].error_code, 0);
+}
+
+async fn write(connection: &Connection, name: &TopicName, bytes: usize) -> Option<ResponseError> {
+    let mut builder = Builder::default();
+    builder.push(runtime::wall_clock_ms(), None, Some(&vec![0; bytes]));
+    let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
+    let topic = TopicProduceData::default().with_name(name.clone()).with_partition_data(vec![partition]);
+    let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(10_000).with_topic_data(vec![topic]);
+    let answer = connection.send_version(&request, 9).unwrap().await.unwrap();
+    ResponseError::try_from_code(answer.responses[0].partition_responses[0].error_code)
 }
 
 #[test]
@@ -54,13 +72,55 @@ fn a_broker_stops_although_its_log_waits_for_an_extent() {
         create_topic(&connection, &name).await;
 
         run.host().disk().fill();
-        let mut builder = Builder::default();
-        builder.push(0, None, Some(&vec![0; 1_040_000]));
-        let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
-        let topic = TopicProduceData::default().with_name(name).with_partition_data(vec![partition]);
-        let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic]);
-        let answer = connection.send_version(&request, 9).unwrap();
+        let answer = write(&connection, &name, 1_040_000);
         assert!(runtime::timeout(Duration::from_secs(3), answer).await.is_none(), "the log was not held up");
         assert_eq!(broker.stop().await, Ok(()));
     });
+}
+
+/// Three nodes, of which the first leads the one partition and the others have no room for further extents.
+async fn with_full_followers(sim: &Sim) -> (Vec<Broker>, Connection, TopicName) {
+    let hosts = [(); 3].map(|()| sim.add_host());
+    let start = |(id, host): (usize, &Host)| {
+        let controller = format!(",CONTROLLER://{}:9093", host.ip());
+        let role = [
+            ("node.id", id.to_string()),
+            ("process.roles", if id == 0 { "broker,controller" } else { "broker" }.into()),
+            ("listeners", format!("PLAINTEXT://{}:{PORT}{}", host.ip(), if id == 0 { &controller } else { "" })),
+            ("controller.listener.names", "CONTROLLER".into()),
+            ("controller.quorum.voters", format!("0@{}:9093", hosts[0].ip())),
+            ("store.extent.bytes", "65536".into()),
+        ];
+        Installation::in_role(host.clone(), role.into()).start()
+    };
+    let brokers = hosts.iter().enumerate().map(start).collect();
+    runtime::sleep(Duration::from_secs(2)).await;
+    let (connection, name) = (Run::new(hosts[0].clone()).connect().await, TopicName("t".into()));
+    let replicas = CreatableReplicaAssignment::default().with_broker_ids([0, 1, 2].map(Into::into).into());
+    let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1).with_replication_factor(-1);
+    let request = CreateTopicsRequest::default().with_topics(vec![topic.with_assignments(vec![replicas])]);
+    assert_eq!(connection.send_version(&request, 7).unwrap().await.unwrap().topics[0].error_code, 0);
+    for _ in 0..100 {
+        assert_eq!(write(&connection, &name, 10_000).await, None);
+    }
+    hosts[1..].iter().for_each(|host| host.disk().fill());
+    (brokers, connection, name)
+}
+
+#[test]
+fn followers_whose_disks_are_full_return_once_records_are_deleted() {
+    for seed in 0..3 {
+        sim::run(seed, async |sim| {
+            let (_brokers, connection, name) = with_full_followers(&sim).await;
+            while write(&connection, &name, 10_000).await != Some(ResponseError::NotEnoughReplicas) {}
+
+            let partition = DeleteRecordsPartition::default().with_offset(90);
+            let topic = DeleteRecordsTopic::default().with_name(name.clone()).with_partitions(vec![partition]);
+            let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
+            let deleted = connection.send_version(&request, 2).unwrap().await.unwrap();
+            let deleted = &deleted.topics[0].partitions[0];
+            assert_eq!((deleted.error_code, deleted.low_watermark), (0, 90));
+            assert_eq!(write(&connection, &name, 10_000).await, None);
+        });
+    }
 }

@@ -120,3 +120,12 @@ fn no_epoch_or_producer_id_is_given_twice() {
     assert!(controller.register_broker(registration(2)).unwrap() > 1_000_000);
     assert!(ask(&mut controller, ReserveProducerIds).start > 1_000_000_000_000);
 }
+
+#[test]
+fn a_voters_file_can_set_the_replication_factor() {
+    let mut controller = Controller::new(Image::new(crate::types::ClusterId(1)));
+    take_office(&mut controller, &[(7, Some(Profile { replication_factor: Some(3), ..profile(false) }))]);
+    controller.register_broker(registration(1)).unwrap();
+    assert!(matches!(create(&mut controller, "t", counted(1, None)), Err(Refusal::ReplicationFactor { asked: 3, .. })));
+    assert!(create(&mut controller, "t", counted(1, Some(1))).is_ok());
+}

@@ -71,7 +71,7 @@ fn create(controller: &mut Controller, name: &str, layout: Layout) -> Result<Arc
 }
 
 fn profile(is_broker: bool) -> Profile {
-    Profile { is_broker, feature_levels: LEVELS, min_in_sync: None, unclean_election: false }
+    Profile { is_broker, feature_levels: LEVELS, min_in_sync: None, unclean_election: false, replication_factor: None }
 }
 
 fn take_office(controller: &mut Controller, voters: &[(i32, Option<Profile>)]) {

@@ -160,8 +160,8 @@ fn show(before: Option<&Partition>, now: &Partition) -> String {
         words.push(format!("min={}", now.min_in_sync));
     }
     if before.and_then(|before| before.lossy_epoch) != now.lossy_epoch {
-        assert_eq!(now.lossy_epoch, Some(now.leader_epoch));
-        words.push("lossy".into());
+        let ahead = now.lossy_epoch.unwrap().0 - now.leader_epoch.0;
+        words.push(["lossy", "excused"][usize::try_from(ahead).unwrap()].into());
     }
     words.join(" ")
 }

@@ -24,7 +24,7 @@ impl Shard {
                     let lane = if member.is_in_sync() { Lane::Live } else { self.cold_lane(tag.key, member) };
                     member.stream.hear_position(position, &partition.replica, broker_epoch, lane);
                 }
-                Outcome::Refused => member.stream.rest(),
+                Outcome::Refused => member.stream.hear_refusal(),
             }
             self.commit(tag.key, partition, None);
         }

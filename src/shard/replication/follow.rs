@@ -74,7 +74,7 @@ impl Shard {
         &self,
         tag: Tag,
         partition: &mut Partition,
-        mut payload: &[u8],
+        payload: &[u8],
         told: Told,
         now_ms: i64,
     ) -> Option<Outcome> {
@@ -83,25 +83,8 @@ impl Shard {
             return Some(Outcome::Refused);
         }
         let before = partition.changed_until;
-        if !payload.is_empty() {
-            let (store, replica) = self.stored(key, partition);
-            let store = &self.stores[store].store;
-            if store.is_full() && !self.is_internal(key) {
-                return Some(Outcome::Refused);
-            }
-            while !payload.is_empty() {
-                let batch = batch::split(payload).next().filter(|(header, bytes)| {
-                    header.leader_epoch <= tag.epoch
-                        && partition.replica.is_next(header)
-                        && batch::verify(bytes).is_ok()
-                });
-                let Some((header, bytes)) = batch else { return Some(Outcome::Refused) };
-                store.append(replica, &header, bytes, partition.is_buffered);
-                partition.changed_until = store.end();
-                partition.replica.appended(&header, now_ms);
-                payload = &payload[bytes.len()..];
-            }
-        }
+        // The marks apply in any case: a new log start is how a full disk gets room again.
+        let is_taken = payload.is_empty() || self.store_batches(tag, partition, payload, now_ms);
         let mut has_moved = partition.replica.commit(told.committed);
         if self.move_log_start(partition, told.log_start.min(partition.replica.high_watermark())) {
             has_moved = true;
@@ -111,8 +94,32 @@ impl Shard {
             self.stir(key, partition, usize::MAX);
             self.note_later(key, partition);
         }
+        if !is_taken {
+            return Some(Outcome::Refused);
+        }
         let (held, is_watched) = (partition.replica.log(), !partition.watchers.is_empty());
         (partition.changed_until != before).then_some(Outcome::Synced { held, is_watched })
+    }
+
+    /// False if some were refused.
+    #[inline]
+    fn store_batches(&self, tag: Tag, partition: &mut Partition, mut payload: &[u8], now_ms: i64) -> bool {
+        let (store, replica) = self.stored(tag.key, partition);
+        let store = &self.stores[store].store;
+        if store.is_full() && !self.is_internal(tag.key) {
+            return false;
+        }
+        while let Some((header, bytes)) = batch::split(payload).next()
+            && header.leader_epoch <= tag.epoch
+            && partition.replica.is_next(&header)
+            && batch::verify(bytes).is_ok()
+        {
+            store.append(replica, &header, bytes, partition.is_buffered);
+            partition.changed_until = store.end();
+            partition.replica.appended(&header, now_ms);
+            payload = &payload[bytes.len()..];
+        }
+        payload.is_empty()
     }
 
     fn answer(&self, tag: Tag, partition: &mut Partition, question: Question, mut payload: &[u8]) -> Option<Outcome> {
