@@ -11,6 +11,8 @@ use crate::{
 
 /// A leader whose commits have waited this long for the controller may well have been deposed.
 const CUT_OFF_TICKS: u32 = 25;
+/// A follower that is not in sync yet may hold commits up for less long than one that is.
+const CLOSING_STALL_TICKS: u32 = 3;
 const REPEAT_TICKS: u32 = 2;
 
 pub struct Leader {
@@ -146,7 +148,7 @@ impl Leader {
         }
         let needed = replica.committed().greatest(Held { start: Offset(0), end: self.epoch_start });
         for member in self.members.iter_mut().filter(|member| !member.is_in_sync()) {
-            let is_moving = member.stream.held.reaches(self.own) || !member.lag.is_stalled_for(0);
+            let is_moving = member.stream.held.reaches(self.own) || !member.lag.is_stalled_for(CLOSING_STALL_TICKS);
             let is_allowed = !member.lag.is_banned() || !self.has_minimum;
             let is_welcome = |epoch: &i64| is_moving && is_allowed && is_live(member.id, *epoch);
             member.standing = match member.stream.live_broker_epoch().filter(is_welcome) {
@@ -184,7 +186,7 @@ impl Leader {
         let mut is_busy = false;
         for member in &mut self.members {
             member.lag.tick(member.stream.held, self.own);
-            if member.standing == Standing::Closing && member.lag.is_stalled_for(0) {
+            if member.standing == Standing::Closing && member.lag.is_stalled_for(CLOSING_STALL_TICKS) {
                 member.standing = Standing::Out;
                 member.lag.ban();
             }

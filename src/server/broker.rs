@@ -66,7 +66,7 @@ impl Broker {
         self.cluster.leave().await;
     }
 
-    pub async fn close(&self) -> Result<(), ServeError> {
+    pub async fn close(&self) {
         self.accepting.take();
         self.cluster.stop();
         // A crash that no controller has been told of must not be forgotten.
@@ -75,9 +75,11 @@ impl Broker {
             tracing::warn!("A shard is stuck; stopping without it");
             false
         });
-        if is_synced && owes_nothing {
-            self.directory.mark_stopped_cleanly().await?;
+        if is_synced
+            && owes_nothing
+            && let Err(error) = self.directory.mark_stopped_cleanly().await
+        {
+            tracing::warn!("The next start will take this stop for a crash: {error}");
         }
-        Ok(())
     }
 }

@@ -89,12 +89,16 @@ async fn run_and_announce(
         // A start that is still waiting goes on, since the listeners must stay bound until the broker has left.
         let leave = stop.then(|()| node.leave());
         select(pin!(start), pin!(leave)).await.factor_first();
-        OptionFuture::from(node.broker.as_ref().map(Broker::close)).await.unwrap_or(Ok(()))
+        Ok(())
     };
-    select(pin!(node.failed().map(Err)), pin!(orderly)).await.factor_first().0?;
-    if let Some(seat) = &node.seat {
-        seat.stop().await;
-    }
+    let mut broker_failed = pin!(or_never(node.broker.as_ref().map(Broker::failed)).map(Err::<(), _>));
+    let quorum_failed = or_never(node.seat.as_ref().map(|seat| seat.quorum().failed())).map(|error| Err(error.into()));
+    let failed = async { select(pin!(quorum_failed), &mut broker_failed).await.factor_first().0 };
+    select(pin!(failed), pin!(orderly)).await.factor_first().0?;
+    // The controller goes first, or it would record the end of its own broker, for which the disk may have no room.
+    OptionFuture::from(node.seat.as_ref().map(|seat| seat.stop())).await;
+    let closed = OptionFuture::from(node.broker.as_ref().map(Broker::close)).map(|_| Ok(()));
+    select(broker_failed, pin!(closed)).await.factor_first().0?;
     tracing::info!("Stopped");
     Ok(())
 }
@@ -106,12 +110,6 @@ struct Node {
 }
 
 impl Node {
-    async fn failed(&self) -> ServeError {
-        let quorum = or_never(self.seat.as_ref().map(|seat| seat.quorum().failed())).map(ServeError::from);
-        let broker = or_never(self.broker.as_ref().map(Broker::failed));
-        select(pin!(quorum), pin!(broker)).await.factor_first().0
-    }
-
     /// Gives its work to other nodes while it still serves. The controller's goes first, so that the partitions move
     /// under a controller that stays.
     async fn leave(&self) {

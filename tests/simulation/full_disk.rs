@@ -58,6 +58,8 @@ fn the_metadata_log_gives_up_its_reserve_and_takes_it_back() {
         };
         let name = TopicName("second".into());
         futures_util::future::join(create_topic(&connection, &name), free_the_reserve).await;
+        // The answer does not wait for that.
+        runtime::sleep(Duration::from_secs(1)).await;
         assert!(has_reserve());
     });
 }
@@ -95,7 +97,8 @@ async fn with_full_followers(sim: &Sim) -> (Vec<Broker>, Connection, TopicName) 
     };
     let brokers = hosts.iter().enumerate().map(start).collect();
     runtime::sleep(Duration::from_secs(2)).await;
-    let (connection, name) = (Run::new(hosts[0].clone()).connect().await, TopicName("t".into()));
+    let run = Run::of(vec![hosts[0].clone()], false, Duration::from_secs(60));
+    let (connection, name) = (run.connect().await, TopicName("t".into()));
     let replicas = CreatableReplicaAssignment::default().with_broker_ids([0, 1, 2].map(Into::into).into());
     let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1).with_replication_factor(-1);
     let request = CreateTopicsRequest::default().with_topics(vec![topic.with_assignments(vec![replicas])]);
