@@ -6,7 +6,7 @@ use crate::{
 };
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteRecordsRequest, ProduceRequest, TopicName,
+    CreateTopicsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, ProduceRequest, TopicName,
     create_topics_request::{CreatableReplicaAssignment, CreatableTopic},
     delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
     produce_request::{PartitionProduceData, TopicProduceData},
@@ -81,7 +81,7 @@ fn a_broker_stops_although_its_log_waits_for_an_extent() {
 }
 
 /// Three nodes, of which the first leads the one partition and the others have no room for further extents.
-async fn with_full_followers(sim: &Sim) -> (Vec<Broker>, Connection, TopicName) {
+async fn with_full_followers(sim: &Sim) -> ([Host; 3], Vec<Broker>, Connection, TopicName) {
     let hosts = [(); 3].map(|()| sim.add_host());
     let start = |(id, host): (usize, &Host)| {
         let controller = format!(",CONTROLLER://{}:9093", host.ip());
@@ -107,20 +107,30 @@ async fn with_full_followers(sim: &Sim) -> (Vec<Broker>, Connection, TopicName) 
         assert_eq!(write(&connection, &name, 10_000).await, None);
     }
     hosts[1..].iter().for_each(|host| host.disk().fill());
-    (brokers, connection, name)
+    (hosts, brokers, connection, name)
 }
 
 #[test]
-fn followers_whose_disks_are_full_return_once_records_are_deleted() {
+fn deletion_reaches_followers_that_are_out_of_sync_because_their_disks_are_full() {
     for seed in 0..3 {
         sim::run(seed, async |sim| {
-            let (_brokers, connection, name) = with_full_followers(&sim).await;
+            let (hosts, _brokers, connection, name) = with_full_followers(&sim).await;
             while write(&connection, &name, 10_000).await != Some(ResponseError::NotEnoughReplicas) {}
 
             let partition = DeleteRecordsPartition::default().with_offset(90);
             let topic = DeleteRecordsTopic::default().with_name(name.clone()).with_partitions(vec![partition]);
             let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
-            let deleted = connection.send_version(&request, 2).unwrap().await.unwrap();
+            let deleted = connection.send_version(&request, 2).unwrap();
+            runtime::sleep(Duration::from_secs(3)).await;
+            for host in &hosts[1..] {
+                let follower = Run::new(host.clone()).connect().await;
+                let dirs = follower.send_version(&DescribeLogDirsRequest::default().with_topics(None), 2).unwrap();
+                let bytes = dirs.await.unwrap().results[0].topics[0].partitions[0].partition_size;
+                assert!(bytes < 500_000, "{bytes} are left");
+                // The simulated disk does not count its space.
+                host.disk().heal();
+            }
+            let deleted = deleted.await.unwrap();
             let deleted = &deleted.topics[0].partitions[0];
             assert_eq!((deleted.error_code, deleted.low_watermark), (0, 90));
             assert_eq!(write(&connection, &name, 10_000).await, None);
