@@ -245,7 +245,7 @@ fn a_stream_arrives_whole_and_a_seed_replays_exactly() {
 
 const WHILE: Duration = Duration::from_secs(10);
 
-/// A process that returns what one connection sends it, and that connection.
+/// A process that sends back what it gets, and a connection to it.
 async fn echo(host: &Host) -> (Process<()>, Socket) {
     let address = SocketAddr::new(host.ip(), 1);
     let process = host.start(async move {
