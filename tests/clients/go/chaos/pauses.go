@@ -27,8 +27,9 @@ var failovers = []Failover{
 	{"leader stopped", 0, syscall.SIGTERM, 100 * time.Millisecond, nil},
 	{"follower frozen", 1, syscall.SIGSTOP, 3 * time.Second, nil},
 	// Only a timeout frees a client from a frozen broker. Even then franz-go would time out on each of its queued
-	// requests in turn before it asked for metadata, which takes longer than the failover.
-	{"leader frozen", 0, syscall.SIGSTOP, 5 * time.Second, append(impatient(200*time.Millisecond), kgo.MetadataMaxAge(100*time.Millisecond))},
+	// requests in turn before it asked for metadata, which takes longer than the failover. A Metadata request can
+	// still land behind that queue, so the timeout is the least that franz-go allows.
+	{"leader frozen", 0, syscall.SIGSTOP, 5 * time.Second, append(impatient(100*time.Millisecond), kgo.MetadataMaxAge(100*time.Millisecond))},
 }
 
 func runPauses() {
