@@ -43,3 +43,9 @@ fn rewound(partition: &Partition) -> Partition {
         ..partition.clone()
     }
 }
+
+impl Partition {
+    pub fn predates_a_recovery(&self) -> bool {
+        self.leader_epoch.0 >= EPOCH_MARGIN
+    }
+}

@@ -24,6 +24,8 @@ pub struct Producers {
     /// because over many partitions, each step of a search through those would miss the CPU's cache.
     ids: Vec<ProducerId>,
     entries: Vec<Entry>,
+    /// No producer from this id on has been forgotten.
+    forgotten_below: ProducerId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +103,16 @@ impl Producers {
         }
     }
 
+    /// Whether a batch that may be appended comes from a producer whose first batch has never been here.
+    #[inline]
+    pub fn lacks_first_batch(&self, header: &Header) -> bool {
+        let later =
+            header.producer.filter(|producer| producer.base_sequence != 0 && producer.id >= self.forgotten_below);
+        later.is_some_and(|producer| {
+            self.find(producer.id).map_or(true, |index| self.entries[index].recent[0].is_refused())
+        })
+    }
+
     /// Notes a batch that has its place in the log. Batches must be recorded in the log's order.
     #[inline]
     pub fn record(&mut self, header: &Header, now_ms: i64) {
@@ -154,6 +166,9 @@ impl Producers {
 
     /// Forgets the producers whose last batch was appended before `before_ms`.
     pub fn expire(&mut self, before_ms: i64) {
+        if let Some(last) = self.entries.iter().rposition(|entry| entry.appended_ms < before_ms) {
+            self.forgotten_below = self.forgotten_below.max(ProducerId(self.ids[last].0.saturating_add(1)));
+        }
         let mut kept = self.entries.iter().map(|entry| entry.appended_ms >= before_ms);
         self.ids.retain(|_| kept.next() == Some(true));
         self.entries.retain(|entry| entry.appended_ms >= before_ms);

@@ -149,3 +149,19 @@ fn a_refused_batch_lets_no_later_one_ahead_but_an_earlier_one() {
     assert_eq!(log.send(1, 0, 2, 1), out_of_order(1, 2));
     assert_eq!([0, 1, 2].map(|sequence| log.send(1, 0, sequence, 1)), [APPEND; 3]);
 }
+
+#[test]
+fn a_stranger_is_told_from_a_producer_that_may_have_been_forgotten() {
+    let mut log = Log::default();
+    let lacks_first = |log: &Log, id, base_sequence| {
+        let mut builder = Builder::default();
+        builder.set_producer(Some(Producer { id: ProducerId(id), epoch: ProducerEpoch(0), base_sequence }));
+        builder.push(0, None, None);
+        log.producers.lacks_first_batch(builder.finish().header())
+    };
+    assert_eq!([0, 1].map(|sequence| lacks_first(&log, 5, sequence)), [false, true]);
+    log.send(5, 0, 0, 1).unwrap();
+    assert!(!lacks_first(&log, 5, 1));
+    log.producers.expire(i64::MAX);
+    assert_eq!([4, 5, 6].map(|id| lacks_first(&log, id, 1)), [false, false, true]);
+}

@@ -23,6 +23,11 @@ pub async fn run(member: &Member, mut last: Survey) -> QuorumError {
         is_confirmed |= last.majority().is_some();
         match lacks(member) {
             None if is_confirmed => {
+                if !is_voter(member, member.own.key) {
+                    tracing::warn!(
+                        "This controller only observes, so it adds no safety; kafka-metadata-quorum.sh add-controller makes it a voter"
+                    );
+                }
                 node.changed.until(|| lacks(member).is_some()).await;
                 wait = Wait::begin();
                 // An election usually settles it.

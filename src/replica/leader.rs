@@ -9,8 +9,8 @@ use crate::{
     types::{BrokerId, LeaderEpoch, Offset},
 };
 
-/// A leader whose commits have waited this long for the controller may well have been deposed.
-const CUT_OFF_TICKS: u32 = 25;
+/// After this long with no commit, writes are refused, so that they do not hold memory that other partitions need.
+const BLOCKED_TICKS: u32 = 25;
 /// A follower that is not in sync yet may hold commits up for less long than one that is.
 const CLOSING_STALL_TICKS: u32 = 3;
 const REPEAT_TICKS: u32 = 2;
@@ -34,6 +34,7 @@ pub struct Leader {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hindrance {
     TooFew,
+    /// Neither a follower nor the controller answers, so this leader may well have been deposed.
     CutOff,
 }
 
@@ -198,12 +199,14 @@ impl Leader {
             Some(age) => {
                 *age += 1;
                 self.is_proposal_due |= age.is_multiple_of(REPEAT_TICKS);
-                let blocks =
-                    |member: &Member| member.standing != Standing::Out && member.lag.is_stalled_for(CUT_OFF_TICKS);
-                let is_cut_off = *age > CUT_OFF_TICKS && self.members.iter().any(blocks);
-                self.hindrance = if is_cut_off { Some(Hindrance::CutOff) } else { self.shortage() };
             }
         }
+        let blocks = |member: &Member| member.standing != Standing::Out && member.lag.is_stalled_for(BLOCKED_TICKS);
+        self.hindrance = match self.members.iter().any(blocks) {
+            true if self.proposal > Some(BLOCKED_TICKS) => Some(Hindrance::CutOff),
+            true => Some(Hindrance::TooFew),
+            false => (self.staying() < self.min_in_sync.into()).then_some(Hindrance::TooFew),
+        };
         is_busy || self.proposal.is_some()
     }
 
@@ -215,11 +218,6 @@ impl Leader {
                 (self.proposal, self.is_proposal_due) = (Some(0), true);
             }
         }
-        self.hindrance = self.shortage();
-    }
-
-    fn shortage(&self) -> Option<Hindrance> {
-        (self.staying() < self.min_in_sync.into()).then_some(Hindrance::TooFew)
     }
 
     fn staying(&self) -> usize {

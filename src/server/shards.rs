@@ -101,7 +101,7 @@ impl Shards for ShardThreads {
     }
 
     fn ping(&self) -> LocalBoxFuture<'_, ()> {
-        self.on_each(async |_: Rc<Shard>| {}).map(drop).boxed_local()
+        self.on_each(async |shard: Rc<Shard>| shard.await_disks().await).map(drop).boxed_local()
     }
 }
 

@@ -150,6 +150,17 @@ impl Shard {
         select_all(self.stores.iter().map(run)).await.0
     }
 
+    /// Returns once the disks have done what they were given, which one that hangs never does.
+    pub async fn await_disks(&self) {
+        for OwnedStore { store, unsynced, .. } in &self.stores {
+            let issued = store.issued();
+            store.until_written(issued).await;
+            if !unsynced.borrow().is_empty() {
+                store.until_durable(issued).await;
+            }
+        }
+    }
+
     /// Waits until all that was appended is on the disk, for a clean stop.
     pub async fn settle(&self) {
         runtime::witness(|| Event::Settling { charged_bytes: self.memory.charged_bytes() });

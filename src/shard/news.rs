@@ -18,6 +18,7 @@ pub(super) struct News(BTreeMap<Kind, (PartitionKey, usize)>);
 enum Kind {
     Follows(Option<BrokerId>),
     Leads,
+    MayHaveLost,
     Left(BrokerId),
     Joined(BrokerId),
     TooFew,
@@ -39,6 +40,10 @@ impl News {
             Role::Follower(_) if leads => add(Kind::Leads),
             Role::Follower(_) | Role::Unclaimed => {}
         }
+        let is_new = !matches!(&partition.role, Role::Leader(leader) if leader.epoch == state.leader_epoch);
+        if leads && is_new && state.lossy_epoch == Some(state.leader_epoch) {
+            add(Kind::MayHaveLost);
+        }
         if leads && state.in_sync.len() < state.min_in_sync.into() {
             add(Kind::TooFew);
         }
@@ -52,6 +57,7 @@ impl News {
                 Kind::Follows(Some(id)) => tracing::info!("Broker {id} now leads {names}"),
                 Kind::Follows(None) => tracing::warn!("Nobody leads {names} now"),
                 Kind::Leads => tracing::info!("This broker now leads {names}"),
+                Kind::MayHaveLost => tracing::warn!("The election may have lost acknowledged records of {names}"),
                 Kind::Left(id) => tracing::info!("Broker {id} is no longer in sync for {names}"),
                 Kind::Joined(id) => tracing::info!("Broker {id} is in sync for {names}"),
                 Kind::TooFew => {

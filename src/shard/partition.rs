@@ -3,6 +3,7 @@
 use super::{PartitionError, commit::Waiter, readers::Watcher};
 use crate::{
     replica::{Follower, Leader, Marks, Replica},
+    runtime::Instant,
     store::{EntryNumber, ReplicaId, envelope},
     types::LeaderEpoch,
 };
@@ -16,6 +17,8 @@ pub(super) struct Partition {
     pub stored: Option<(usize, ReplicaId)>,
     /// The replica is as `replica` says once its store has got this far.
     pub changed_until: EntryNumber,
+    /// When it got its role.
+    pub role_since: Instant,
     /// A batch counts once it is written, unsynced.
     pub is_buffered: bool,
     /// Whether it is in the shard's lists of those to tick, and of those whose committed marks are to be stored.

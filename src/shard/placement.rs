@@ -133,6 +133,8 @@ impl Placement {
                 Arc::make_mut(route).seats[index as usize] = None;
                 return self.unseat(key, seat, PartitionError::NotLeader);
             }
+            // The move that brought it here may have been in the metadata that was lost.
+            (None, None) if state.predates_a_recovery() => return,
             (None, None) => {
                 if let Some(owner) = self.unclaimed.remove(&key) {
                     self.unseat(key, Seat { owner, is_preferred: false }, PartitionError::NotLeader);

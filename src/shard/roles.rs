@@ -89,7 +89,7 @@ impl Shard {
     }
 
     fn change_role(&self, key: PartitionKey, partition: &mut Partition, role: Role) {
-        partition.role = role;
+        (partition.role, partition.role_since) = (role, runtime::now());
         self.dismiss_waiters(partition, PartitionError::NotLeader);
         self.stir(key, partition, usize::MAX);
     }

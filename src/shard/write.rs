@@ -4,7 +4,7 @@ use super::{
     Appended, PartitionError, Shard,
     appends::{Ack, Acks},
     commit::{Change, Waiter},
-    partition::Partition,
+    partition::{Partition, Role},
 };
 use crate::{
     batch::{Batch, Header},
@@ -12,8 +12,12 @@ use crate::{
     replica::Hindrance,
     runtime::{self, sync::oneshot},
     store::ReplicaId,
-    types::{Offset, PartitionKey},
+    types::{LeaderEpoch, Offset, PartitionKey},
 };
+use std::time::Duration;
+
+/// Twice the time after which clients give up on a request by default.
+const FIRST_BATCH_WAIT: Duration = Duration::from_secs(60);
 
 impl Shard {
     /// Appends to one of this shard's partitions. The batch takes its place now; the future gives its base offset once
@@ -59,6 +63,9 @@ impl Shard {
             return self.refuse(partition, batch, ack, PartitionError::NotLeader, now_ms);
         };
         match partition.replica.history.producers.check(batch.header()) {
+            Ok(Verdict::Append) if may_overtake_first_batch(partition, batch.header()) => {
+                return self.acknowledge(ack, Err(PartitionError::NotLeader));
+            }
             Ok(Verdict::Append) => {}
             Ok(Verdict::Duplicate { base_offset, end, timestamp }) => {
                 let log_append_time = log_append_time.and(Some(timestamp));
@@ -103,4 +110,13 @@ impl Shard {
             (store, owned.store.create_replica(key))
         })
     }
+}
+
+/// A producer's first batch may be stuck on its way to the former leader while the next is sent here. Any other stranger
+/// may start at any sequence, as in Kafka, so this only makes it wait.
+#[inline]
+fn may_overtake_first_batch(partition: &Partition, header: &Header) -> bool {
+    matches!(&partition.role, Role::Leader(leader) if leader.epoch > LeaderEpoch(0) && !leader.members.is_empty())
+        && partition.replica.history.producers.lacks_first_batch(header)
+        && partition.role_since.elapsed() < FIRST_BATCH_WAIT
 }

@@ -31,6 +31,7 @@ impl Store {
             while in_flight.len() < IN_FLIGHT_MAX && self.unsynced.borrow().has_room() {
                 let Some(frame) = self.next_frame(in_flight.is_empty(), &padding, &mut pause) else { break };
                 padding.spend(frame.padding);
+                self.issued.set(frame.end);
                 let file = match &open {
                     Some((number, file)) if *number == frame.extent.file => file,
                     _ => &open.insert((frame.extent.file, self.files.open_exclusively(frame.extent.file).await?)).1,

@@ -80,6 +80,8 @@ pub struct Store {
     window_loaded: Notify,
     /// The disk had no room for the last spare extent.
     out_of_space: Cell<bool>,
+    /// The end of the last frame that was handed to the disk.
+    issued: Cell<EntryNumber>,
     warnings: runtime::OncePerSecond,
 }
 
@@ -100,6 +102,7 @@ impl Store {
             progress: Notify::default(),
             window_loaded: Notify::default(),
             out_of_space: Cell::new(false),
+            issued: Cell::default(),
             warnings: Default::default(),
         })
     }
@@ -201,6 +204,11 @@ impl Store {
 
     pub async fn until_written(&self, end: EntryNumber) {
         self.progress.until(|| self.written() >= end).await
+    }
+
+    /// The entries below this wait for nothing but the disk, unlike those that wait for room on it.
+    pub fn issued(&self) -> EntryNumber {
+        self.issued.get()
     }
 
     /// Has the entries below `end` synced without delay, also the buffered ones.

@@ -19,6 +19,7 @@ mod producer;
 mod rot;
 mod run;
 mod seeds;
+mod trio;
 mod truth;
 
 use penstock::runtime::sim::Sim;

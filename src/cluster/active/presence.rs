@@ -1,7 +1,7 @@
 //! Whether one incarnation of a broker is there. It is fenced on three grounds only:
 //! - It has been silent for the session timeout.
 //! - It has no session, and its peer listener refuses a connection.
-//! - It says that one of its shards is stuck.
+//! - It says that one of its shards or disks is stuck.
 
 use super::session::Session;
 use crate::cluster::absence::{self, Silence};
@@ -118,7 +118,7 @@ impl Presence {
         match (broker.fenced, self.should_be_fenced()) {
             (false, true) => {
                 if !self.is_gone() {
-                    tracing::warn!("Fencing broker {}: one of its shards is stuck", broker.id);
+                    tracing::warn!("Fencing broker {}: one of its shards or disks is stuck", broker.id);
                 }
                 controller.fence(broker.id);
             }

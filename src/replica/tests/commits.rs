@@ -157,9 +157,22 @@ fn the_last_follower_that_the_minimum_needs_gets_the_long_limit() {
     assert_eq!(rig.proposed(), Some(vec![2]));
     rig.decided(&[0, 2]);
     rig.ticks(PATIENCE.lag - PATIENCE.stall - 2);
-    assert_eq!((rig.proposed(), rig.leader.hindrance()), (None, None));
+    assert_eq!((rig.proposed(), rig.leader.hindrance()), (None, Some(Hindrance::TooFew)));
     rig.ticks(2);
     assert_eq!((rig.proposed(), rig.leader.hindrance()), (Some(vec![]), Some(Hindrance::TooFew)));
+}
+
+#[test]
+fn writes_are_refused_while_a_follower_that_cannot_be_dropped_is_stalled() {
+    let mut rig = Rig::settled(&[0, 1]);
+    rig.write();
+    rig.ticks(25);
+    assert_eq!(rig.leader.hindrance(), None);
+    rig.ticks(2);
+    assert_eq!(rig.leader.hindrance(), Some(Hindrance::TooFew));
+    assert_eq!(rig.synced(1, 11), 11);
+    rig.ticks(1);
+    assert_eq!(rig.leader.hindrance(), None);
 }
 
 #[test]

@@ -95,6 +95,9 @@ impl Shard {
             self.note_later(key, partition);
         }
         if !is_taken {
+            if self.replication.warnings.allows() {
+                tracing::warn!("Cannot follow {}: the disk is full, or a batch arrived damaged", self.name_of(key));
+            }
             return Some(Outcome::Refused);
         }
         let (held, is_watched) = (partition.replica.log(), !partition.watchers.is_empty());
@@ -156,6 +159,9 @@ impl Shard {
 
     fn was_cut(&self, key: PartitionKey, partition: &mut Partition, store: usize, end: Offset) {
         runtime::witness(|| Event::Truncated { key, end });
+        if self.replication.notices.allows() {
+            tracing::info!("{} now ends at offset {end}, to match its leader", self.name_of(key));
+        }
         partition.changed_until = self.stores[store].store.end();
         self.stir(key, partition, usize::MAX);
     }

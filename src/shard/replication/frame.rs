@@ -20,6 +20,8 @@ pub(super) struct Frame {
     pub pieces: Vec<Bytes>,
     listed_pieces: usize,
     pub payload_bytes: usize,
+    /// Those that count against the leader's rate.
+    pub throttled_bytes: usize,
 }
 
 impl Frame {

@@ -4,7 +4,7 @@
 use crate::{
     controller::InSyncChange,
     mailbox::Address,
-    replica::Patience,
+    replica::{Hindrance, Patience},
     runtime,
     shard::{
         Shard,
@@ -53,6 +53,16 @@ impl Shard {
             let hindrance = leader.hindrance();
             is_busy = leader.tick(&partition.replica, patience);
             if leader.hindrance() != hindrance {
+                if let Some(hindrance) = leader.hindrance()
+                    && self.replication.warnings.allows()
+                {
+                    let who = if hindrance == Hindrance::CutOff {
+                        "neither a follower nor the controller answers"
+                    } else {
+                        "too few followers keep up"
+                    };
+                    tracing::warn!("Refusing writes to {}, and perhaps others: {who}", self.name_of(key));
+                }
                 self.wake_awaiting(partition);
             }
             let before = partition.replica.committed();

@@ -3,6 +3,7 @@
 //! `docs/replication.md` has the rules; `crate::replica` applies them.
 
 mod answers;
+mod catch_up;
 mod follow;
 mod frame;
 mod in_sync;
@@ -45,6 +46,7 @@ pub(super) struct Replication {
     unnoted: Agenda<Vec<PartitionKey>>,
     proposed: Agenda<BTreeSet<PartitionKey>>,
     warnings: OncePerSecond,
+    notices: OncePerSecond,
 }
 
 /// Partitions that a task has to visit.
@@ -63,8 +65,8 @@ impl<Keys: Extend<PartitionKey>> Agenda<Keys> {
 
 impl Replication {
     pub fn new(output: &Budget) -> Self {
-        let (links, linked, ticking, unnoted, proposed, warnings) = Default::default();
-        Self { links, linked, output: Output::new(output), ticking, unnoted, proposed, warnings }
+        let (links, linked, ticking, unnoted, proposed, warnings, notices) = Default::default();
+        Self { links, linked, output: Output::new(output), ticking, unnoted, proposed, warnings, notices }
     }
 }
 

@@ -42,13 +42,12 @@ pub(super) struct Outbound {
     pub wants_ping: Cell<bool>,
     is_up: Cell<bool>,
     is_wanted: Cell<bool>,
-    has_heard: Cell<bool>,
 }
 
 impl Outbound {
     pub fn start(shard: Rc<Shard>, peer: BrokerId, lane: Lane) -> Rc<Self> {
-        let (queue, ready, unanswered, wants_ping, is_up, is_wanted, has_heard) = Default::default();
-        let link = Rc::new(Self { peer, lane, queue, ready, unanswered, wants_ping, is_up, is_wanted, has_heard });
+        let (queue, ready, unanswered, wants_ping, is_up, is_wanted) = Default::default();
+        let link = Rc::new(Self { peer, lane, queue, ready, unanswered, wants_ping, is_up, is_wanted });
         runtime::spawn(link.clone().keep(shard)).detach();
         link
     }
@@ -75,7 +74,7 @@ impl Outbound {
     }
 
     async fn keep(self: Rc<Self>, shard: Rc<Shard>) {
-        let mut pause = PAUSE_MIN;
+        let (mut pause, mut has_warned) = (PAUSE_MIN, false);
         loop {
             while !self.is_wanted.get() {
                 self.ready.raised().await;
@@ -92,10 +91,9 @@ impl Outbound {
                 select(pin!(self.run(&shard, &host, port)), pin!(replaced)).await.factor_first().0
             };
             let was_up = self.is_up.replace(false);
-            if (was_up || pause == PAUSE_MAX)
-                && !matches!(error, LinkError::Replaced)
-                && shard.replication.warnings.allows()
-            {
+            has_warned &= !was_up;
+            // A broker that stops or restarts is no news here, and is fenced or back before the pauses have grown.
+            if pause == PAUSE_MAX && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!("Cannot replicate to broker {} at {host}:{port}: {error}", self.peer);
             }
             if was_up {
@@ -130,7 +128,7 @@ impl Outbound {
             loop {
                 let frame = input.frame(&link, |_| REPLY_BYTES_MAX).await?.ok_or(LinkError::Closed)?;
                 let reply: Reply = envelope::decode(&mut &frame[..])?;
-                self.has_heard.set(true);
+
                 self.unanswered.update(|count| count.saturating_sub(reply.ends_frame.into()));
                 shard.hear(self.peer, welcome.broker_epoch, &reply.answers);
                 if self.lane != Lane::Live {
@@ -138,7 +136,7 @@ impl Outbound {
                 }
             }
         };
-        let (push, hear, watch) = (pin!(shard.push(self, &link)), pin!(hear), pin!(self.watch()));
+        let (push, hear, watch) = (pin!(shard.push(self, &link)), pin!(hear), pin!(self.watch(&link)));
         let talk = async { select(hear, push).await.factor_first().0 };
         select(pin!(talk), watch).await.factor_first().0
     }
@@ -164,12 +162,13 @@ impl Outbound {
         if VERSIONS.contains(&welcome.version) { Ok((link, welcome)) } else { Err(LinkError::Version) }
     }
 
-    /// A host that has lost power sends no reset.
-    async fn watch(&self) -> Result<Infallible, LinkError> {
-        let mut silences = 0;
+    /// A host that has lost power sends no reset. A large frame that keeps leaving is a sign of life too.
+    async fn watch(&self, link: &Link) -> Result<Infallible, LinkError> {
+        let (mut active_at, mut silences) = (link.active_at.get(), 0);
         while silences < SILENCES_MAX {
             runtime::sleep(PING_INTERVAL).await;
-            silences = if self.has_heard.take() { 0 } else { silences + 1 };
+            let is_silent = std::mem::replace(&mut active_at, link.active_at.get()) == active_at;
+            silences = if is_silent { silences + 1 } else { 0 };
             if silences > 0 {
                 self.wants_ping.set(true);
                 self.ready.raise();

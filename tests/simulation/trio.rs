@@ -1,0 +1,137 @@
+//! Stories of one partition on three brokers, too rare or too slow for the random faults to find.
+
+use crate::{
+    broker::{Broker, Installation, PORT},
+    full_disk::{write, write_as},
+    run::Run,
+};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        CreateTopicsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, MetadataRequest, TopicName,
+        create_topics_request::{CreatableReplicaAssignment, CreatableTopic},
+        delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+    },
+};
+use penstock::{
+    batch::Producer,
+    client::Connection,
+    runtime::{
+        self,
+        sim::{self, Host, Sim},
+    },
+    types::{ProducerEpoch, ProducerId},
+};
+use std::time::Duration;
+
+/// Brokers 0, 1 and 2 hold the partition, in that order. Node 3 is the controller.
+struct Trio {
+    hosts: [Host; 4],
+    nodes: Vec<Broker>,
+    name: TopicName,
+}
+
+impl Trio {
+    async fn start(sim: &Sim) -> Self {
+        let hosts = [(); 4].map(|()| sim.add_host());
+        let start = |(id, host): (usize, &Host)| {
+            let (role, listener, port) =
+                if id == 3 { ("controller", "CONTROLLER", 9093) } else { ("broker", "PLAINTEXT", PORT) };
+            let role = [
+                ("node.id", id.to_string()),
+                ("process.roles", role.into()),
+                ("listeners", format!("{listener}://{}:{port}", host.ip())),
+                ("controller.listener.names", "CONTROLLER".into()),
+                ("controller.quorum.voters", format!("3@{}:9093", hosts[3].ip())),
+                ("store.extent.bytes", "65536".into()),
+            ];
+            Installation::in_role(host.clone(), role.into()).start()
+        };
+        let trio = Self { nodes: hosts.iter().enumerate().map(start).collect(), hosts, name: TopicName("t".into()) };
+        runtime::sleep(Duration::from_secs(2)).await;
+        let replicas = CreatableReplicaAssignment::default().with_broker_ids([0, 1, 2].map(Into::into).into());
+        let topic = CreatableTopic::default().with_name(trio.name.clone()).with_assignments(vec![replicas]);
+        let request =
+            CreateTopicsRequest::default().with_topics(vec![topic.with_num_partitions(-1).with_replication_factor(-1)]);
+        let connection = trio.connect(0).await;
+        assert_eq!(connection.send_version(&request, 7).unwrap().await.unwrap().topics[0].error_code, 0);
+        trio
+    }
+
+    async fn connect(&self, id: usize) -> Connection {
+        Run::of(vec![self.hosts[id].clone()], false, Duration::from_secs(60)).connect().await
+    }
+
+    async fn leader(&self) -> usize {
+        let connection = self.connect(2).await;
+        let metadata = connection.send_version(&MetadataRequest::default().with_topics(None), 9).unwrap();
+        metadata.await.unwrap().topics[0].partitions[0].leader_id.0 as usize
+    }
+}
+
+fn on_trios(test: impl AsyncFn(Trio) + Copy + 'static) {
+    (0..3).for_each(|seed| sim::run(seed, async move |sim| test(Trio::start(&sim).await).await));
+}
+
+#[test]
+fn deletion_reaches_followers_that_are_out_of_sync_because_their_disks_are_full() {
+    on_trios(async |trio| {
+        let (connection, name) = (trio.connect(0).await, &trio.name);
+        for _ in 0..100 {
+            assert_eq!(write(&connection, name, 10_000).await, None);
+        }
+        trio.hosts[1..3].iter().for_each(|host| host.disk().fill());
+        while write(&connection, name, 10_000).await != Some(ResponseError::NotEnoughReplicas) {}
+        runtime::sleep(Duration::from_secs(35)).await;
+
+        let partition = DeleteRecordsPartition::default().with_offset(90);
+        let topic = DeleteRecordsTopic::default().with_name(name.clone()).with_partitions(vec![partition]);
+        let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
+        let deleted = connection.send_version(&request, 2).unwrap();
+        runtime::sleep(Duration::from_secs(3)).await;
+        for id in [1, 2] {
+            let follower = trio.connect(id).await;
+            let dirs = follower.send_version(&DescribeLogDirsRequest::default().with_topics(None), 2).unwrap();
+            let bytes = dirs.await.unwrap().results[0].topics[0].partitions[0].partition_size;
+            assert!(bytes < 500_000, "{bytes} are left");
+            // The simulated disk does not count its space.
+            trio.hosts[id].disk().heal();
+        }
+        let deleted = deleted.await.unwrap();
+        let deleted = &deleted.topics[0].partitions[0];
+        assert_eq!((deleted.error_code, deleted.low_watermark), (0, 90));
+        assert_eq!(write(&connection, name, 10_000).await, None);
+    });
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_is_replaced() {
+    on_trios(async |trio| {
+        let connection = trio.connect(0).await;
+        assert_eq!(write(&connection, &trio.name, 100).await, None);
+        trio.hosts[0].disk().slow_down(Duration::from_secs(3600));
+        assert!(write(&connection, &trio.name, 100).await.is_some());
+        runtime::sleep(Duration::from_secs(5)).await;
+        let leader = trio.leader().await;
+        assert_ne!(leader, 0);
+        assert_eq!(write(&trio.connect(leader).await, &trio.name, 100).await, None);
+    });
+}
+
+#[test]
+fn a_producers_second_batch_waits_for_the_first_that_went_to_a_frozen_leader() {
+    on_trios(async |trio| {
+        trio.nodes[0].process.freeze();
+        runtime::sleep(Duration::from_secs(4)).await;
+        let connection = trio.connect(trio.leader().await).await;
+        let send = async |id, base_sequence| {
+            let producer = Producer { id: ProducerId(id), epoch: ProducerEpoch(0), base_sequence };
+            write_as(&connection, &trio.name, 100, Some(producer)).await
+        };
+        let waits = Some(ResponseError::NotLeaderOrFollower);
+        assert_eq!([send(1, 1).await, send(1, 0).await, send(1, 1).await], [waits, None, None]);
+        assert_eq!(send(2, 7).await, waits);
+        runtime::sleep(Duration::from_secs(60)).await;
+        assert_eq!(send(2, 7).await, None, "a producer that has no first batch to send is let in");
+    });
+}
