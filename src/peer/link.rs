@@ -74,14 +74,7 @@ impl Link {
         let (socket, mut input) = (Rc::new(dial(&address.host, address.port).await?), Input::default());
         socket.send_all(&mut ours.encode(&VERSIONS).into()).await?;
         let (peer, versions) = input.hello(&socket).await?;
-        Ok(Self {
-            version: ours.agree(peer, versions)?,
-            ours,
-            peer,
-            socket,
-            input: input.into(),
-            is_whole: true.into(),
-        })
+        Ok(Self::new(ours.agree(peer, versions)?, ours, peer, socket, input))
     }
 
     pub async fn accept(socket: Socket, cluster: Option<ClusterId>, node: BrokerId) -> Result<Self, LinkError> {
@@ -89,14 +82,11 @@ impl Link {
         let (peer, versions) = input.hello(&socket).await?;
         let ours = Hello { kind: peer.kind, cluster, node };
         socket.send_all(&mut ours.encode(&VERSIONS).into()).await?;
-        Ok(Self {
-            version: ours.agree(peer, versions)?,
-            ours,
-            peer,
-            socket,
-            input: input.into(),
-            is_whole: true.into(),
-        })
+        Ok(Self::new(ours.agree(peer, versions)?, ours, peer, socket, input))
+    }
+
+    fn new(version: u16, ours: Hello, peer: Hello, socket: Rc<Socket>, input: Input) -> Self {
+        Self { version, ours, peer, socket, input: input.into(), is_whole: true.into() }
     }
 
     /// Dropping the future before it is done makes later sends fail.

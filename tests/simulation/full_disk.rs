@@ -21,22 +21,20 @@ async fn create_topic(connection: &Connection, name: &TopicName) {
 }
 
 pub async fn write(connection: &Connection, name: &TopicName, bytes: usize) -> Option<ResponseError> {
-    write_as(connection, name, bytes, None).await
+    send(connection, &produce_request(name, bytes, None)).await
 }
 
-pub async fn write_as(
-    connection: &Connection,
-    name: &TopicName,
-    bytes: usize,
-    producer: Option<Producer>,
-) -> Option<ResponseError> {
+pub fn produce_request(name: &TopicName, bytes: usize, producer: Option<Producer>) -> ProduceRequest {
     let mut builder = Builder::default();
     builder.set_producer(producer);
     builder.push(runtime::wall_clock_ms(), None, Some(&vec![0; bytes]));
     let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
     let topic = TopicProduceData::default().with_name(name.clone()).with_partition_data(vec![partition]);
-    let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(10_000).with_topic_data(vec![topic]);
-    let answer = connection.send_version(&request, 9).unwrap().await.unwrap();
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(10_000).with_topic_data(vec![topic])
+}
+
+pub async fn send(connection: &Connection, request: &ProduceRequest) -> Option<ResponseError> {
+    let answer = connection.send_version(request, 9).unwrap().await.unwrap();
     ResponseError::try_from_code(answer.responses[0].partition_responses[0].error_code)
 }
 

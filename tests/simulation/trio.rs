@@ -2,15 +2,17 @@
 
 use crate::{
     broker::{Broker, Installation, PORT},
-    full_disk::{write, write_as},
+    full_disk::{produce_request, send, write},
     run::Run,
 };
 use kafka_protocol::{
     ResponseError,
     messages::{
-        CreateTopicsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, MetadataRequest, TopicName,
+        CreateTopicsRequest, DeleteRecordsRequest, DescribeLogDirsRequest, ListOffsetsRequest, MetadataRequest,
+        TopicName,
         create_topics_request::{CreatableReplicaAssignment, CreatableTopic},
         delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+        list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
     },
 };
 use penstock::{
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 /// Brokers 0, 1 and 2 hold the partition, in that order. Node 3 is the controller.
 struct Trio {
+    sim: Sim,
     hosts: [Host; 4],
     nodes: Vec<Broker>,
     name: TopicName,
@@ -47,7 +50,12 @@ impl Trio {
             ];
             Installation::in_role(host.clone(), role.into()).start()
         };
-        let trio = Self { nodes: hosts.iter().enumerate().map(start).collect(), hosts, name: TopicName("t".into()) };
+        let trio = Self {
+            sim: sim.clone(),
+            nodes: hosts.iter().enumerate().map(start).collect(),
+            hosts,
+            name: TopicName("t".into()),
+        };
         runtime::sleep(Duration::from_secs(2)).await;
         let replicas = CreatableReplicaAssignment::default().with_broker_ids([0, 1, 2].map(Into::into).into());
         let topic = CreatableTopic::default().with_name(trio.name.clone()).with_assignments(vec![replicas]);
@@ -60,6 +68,15 @@ impl Trio {
 
     async fn connect(&self, id: usize) -> Connection {
         Run::of(vec![self.hosts[id].clone()], false, Duration::from_secs(60)).connect().await
+    }
+
+    async fn end(&self, id: usize) -> Result<i64, ResponseError> {
+        let topic = ListOffsetsTopic::default().with_name(self.name.clone());
+        let topic = topic.with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
+        let connection = self.connect(id).await;
+        let answer = connection.send_version(&ListOffsetsRequest::default().with_topics(vec![topic]), 7).unwrap();
+        let answer = &answer.await.unwrap().topics[0].partitions[0];
+        ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.offset), Err)
     }
 
     async fn leader(&self) -> usize {
@@ -124,14 +141,45 @@ fn a_producers_second_batch_waits_for_the_first_that_went_to_a_frozen_leader() {
         trio.nodes[0].process.freeze();
         runtime::sleep(Duration::from_secs(4)).await;
         let connection = trio.connect(trio.leader().await).await;
-        let send = async |id, base_sequence| {
+        let write = async |id, base_sequence| {
             let producer = Producer { id: ProducerId(id), epoch: ProducerEpoch(0), base_sequence };
-            write_as(&connection, &trio.name, 100, Some(producer)).await
+            send(&connection, &produce_request(&trio.name, 100, Some(producer))).await
         };
         let waits = Some(ResponseError::NotLeaderOrFollower);
-        assert_eq!([send(1, 1).await, send(1, 0).await, send(1, 1).await], [waits, None, None]);
-        assert_eq!(send(2, 7).await, waits);
+        assert_eq!([write(1, 1).await, write(1, 0).await, write(1, 1).await], [waits, None, None]);
+        assert_eq!(write(2, 7).await, waits);
         runtime::sleep(Duration::from_secs(60)).await;
-        assert_eq!(send(2, 7).await, None, "a producer that has no first batch to send is let in");
+        assert_eq!(write(2, 7).await, None, "a producer that has no first batch to send is let in");
+    });
+}
+
+#[test]
+fn a_write_that_a_follower_lacks_is_neither_acknowledged_nor_shown_even_with_acks_1() {
+    on_trios(async |trio| {
+        let connection = trio.connect(0).await;
+        trio.sim.partition(&trio.hosts[0], &trio.hosts[2]);
+        let request = produce_request(&trio.name, 100, None).with_acks(1).with_timeout_ms(1000);
+        assert_eq!(send(&connection, &request).await, Some(ResponseError::RequestTimedOut));
+        assert_eq!(trio.end(0).await, Ok(0));
+        runtime::sleep(Duration::from_secs(2)).await;
+        assert_eq!(trio.end(0).await, Ok(1), "it is committed once the follower is dropped");
+    });
+}
+
+#[test]
+fn a_new_leader_names_no_end_until_it_knows_what_was_committed() {
+    on_trios(async |trio| {
+        let [_, one, two, _] = &trio.hosts;
+        assert_eq!(write(&trio.connect(0).await, &trio.name, 100).await, None);
+        trio.nodes[0].process.kill();
+        trio.sim.partition(one, two);
+        trio.sim.partition(two, one);
+        runtime::sleep(Duration::from_secs(1)).await;
+        let leader = trio.leader().await;
+        assert_eq!(trio.end(leader).await, Err(ResponseError::OffsetNotAvailable));
+        trio.sim.heal(one, two);
+        trio.sim.heal(two, one);
+        runtime::sleep(Duration::from_secs(3)).await;
+        assert_eq!(trio.end(leader).await, Ok(1));
     });
 }
