@@ -92,3 +92,19 @@ fn a_throttle_slows_a_move_which_can_be_cancelled_or_sped_up() {
     cluster.await_state("t", 0, |state| state.replicas == [1]);
     assert!(router.values("t", 0) == values);
 }
+
+#[test]
+fn a_consumer_goes_on_where_a_replica_has_left_and_come_back() {
+    let cluster = Cluster::start(&["shards=1"]);
+    cluster.create_topic("t", &[&[1]], &[]);
+    let mut consumer = cluster.client(1);
+    consumer.produce("t", 0, Batch::of(["a", "b"]).encode()).unwrap();
+    assert_eq!(consumer.fetch("t", 0, 0).error_code, 0);
+    for id in [2, 1] {
+        reassign(&cluster, "t", Some(&[id])).unwrap();
+        cluster.await_state("t", 0, |state| state.replicas == [id]);
+    }
+    cluster.router().produce("t", 0, Batch::of(["c"]).encode());
+    let fetched = consumer.fetch("t", 0, 2);
+    assert_eq!((fetched.error_code, fetched.high_watermark), (0, 3));
+}
