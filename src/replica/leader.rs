@@ -28,6 +28,7 @@ pub struct Leader {
     proposal: Option<u32>,
     is_proposal_due: bool,
     epoch_start: Offset,
+    has_lost_records: bool,
 }
 
 /// Why writes cannot be committed.
@@ -78,6 +79,7 @@ impl Leader {
             proposal: None,
             is_proposal_due: false,
             epoch_start: replica.log_end(),
+            has_lost_records: state.lossy_epoch.is_some(),
         };
         leader.update(own_id, state, replica);
         leader
@@ -134,6 +136,12 @@ impl Leader {
     pub fn committable(&self) -> Option<Held> {
         let awaited = self.members.iter().filter(|member| member.standing != Standing::Out);
         self.has_minimum.then(|| awaited.fold(self.own, |held, member| held.least(member.stream.held)))
+    }
+
+    /// Whether it has all that was ever committed, and another broker may have been sent batches for it.
+    #[inline]
+    pub fn is_clean_successor(&self) -> bool {
+        self.epoch > LeaderEpoch(0) && !self.members.is_empty() && !self.has_lost_records
     }
 
     /// Whether the high watermark is at least what any earlier leader showed.

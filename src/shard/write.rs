@@ -12,7 +12,7 @@ use crate::{
     replica::Hindrance,
     runtime::{self, sync::oneshot},
     store::ReplicaId,
-    types::{LeaderEpoch, Offset, PartitionKey},
+    types::{Offset, PartitionKey},
 };
 use std::time::Duration;
 
@@ -116,7 +116,7 @@ impl Shard {
 /// may start at any sequence, as in Kafka, so this only makes it wait.
 #[inline]
 fn may_overtake_first_batch(partition: &Partition, header: &Header) -> bool {
-    matches!(&partition.role, Role::Leader(leader) if leader.epoch > LeaderEpoch(0) && !leader.members.is_empty())
+    matches!(&partition.role, Role::Leader(leader) if leader.is_clean_successor())
         && partition.replica.history.producers.lacks_first_batch(header)
         && partition.role_since.elapsed() < FIRST_BATCH_WAIT
 }
