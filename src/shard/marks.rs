@@ -17,7 +17,8 @@ impl Shard {
             |leader: &Leader, replica: &Replica| leader.hindrance().is_some() || leader.is_end_settled(replica);
         let marks = self.await_marks(key, None, is_ready).await?;
         let start = before.unwrap_or(marks.high_watermark);
-        {
+        // The log may start later already, and an earlier leader may have said so.
+        let start = {
             let mut partitions = self.partitions.borrow_mut();
             let partition = partitions.get_mut(&key).expect("it has just had marks");
             let is_settled =
@@ -29,7 +30,8 @@ impl Shard {
                 return Err(PartitionError::OutOfRange);
             }
             self.lead_log_start(key, partition, start);
-        }
+            partition.replica.log_start()
+        };
         let is_done = |_: &Leader, replica: &Replica| replica.committed().start >= start;
         match self.await_marks(key, Some(marks.leader_epoch), is_done).await {
             Err(PartitionError::FencedEpoch) => Err(PartitionError::NotLeader),

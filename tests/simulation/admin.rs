@@ -99,6 +99,8 @@ async fn create(caller: &mut Caller, name: TopicName) {
         replicas = moves::any_replica_count(&run) as i16;
         configs.push(("min.insync.replicas", pick(&[if run.is_redundant { 2 } else { 1 }, 2, 2, 2, 3]).to_string()));
     }
+    // Several jumps of a broker's clock can add up to more than the hour that a record may be ahead.
+    configs.extend(run.is_cluster().then(|| ("message.timestamp.after.max.ms", i64::MAX.to_string())));
     configs.extend(is_buffered.then(|| ("durability", "buffered".into())));
     if run.is_cluster() && one_in(10) {
         configs.push(("unclean.leader.election.enable", "true".into()));

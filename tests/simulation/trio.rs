@@ -79,6 +79,15 @@ impl Trio {
         ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.offset), Err)
     }
 
+    async fn delete(&self, id: usize, before: i64) -> Result<i64, ResponseError> {
+        let partition = DeleteRecordsPartition::default().with_offset(before);
+        let topic = DeleteRecordsTopic::default().with_name(self.name.clone()).with_partitions(vec![partition]);
+        let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
+        let connection = self.connect(id).await;
+        let answer = &connection.send_version(&request, 2).unwrap().await.unwrap().topics[0].partitions[0];
+        ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.low_watermark), Err)
+    }
+
     async fn leader(&self) -> usize {
         let connection = self.connect(2).await;
         let metadata = connection.send_version(&MetadataRequest::default().with_topics(None), 9).unwrap();
@@ -101,22 +110,18 @@ fn deletion_reaches_followers_that_are_out_of_sync_because_their_disks_are_full(
         while write(&connection, name, 10_000).await != Some(ResponseError::NotEnoughReplicas) {}
         runtime::sleep(Duration::from_secs(35)).await;
 
-        let partition = DeleteRecordsPartition::default().with_offset(90);
-        let topic = DeleteRecordsTopic::default().with_name(name.clone()).with_partitions(vec![partition]);
-        let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
-        let deleted = connection.send_version(&request, 2).unwrap();
-        runtime::sleep(Duration::from_secs(3)).await;
-        for id in [1, 2] {
-            let follower = trio.connect(id).await;
-            let dirs = follower.send_version(&DescribeLogDirsRequest::default().with_topics(None), 2).unwrap();
-            let bytes = dirs.await.unwrap().results[0].topics[0].partitions[0].partition_size;
-            assert!(bytes < 500_000, "{bytes} are left");
-            // The simulated disk does not count its space.
-            trio.hosts[id].disk().heal();
-        }
-        let deleted = deleted.await.unwrap();
-        let deleted = &deleted.topics[0].partitions[0];
-        assert_eq!((deleted.error_code, deleted.low_watermark), (0, 90));
+        let make_room = async {
+            runtime::sleep(Duration::from_secs(3)).await;
+            for id in [1, 2] {
+                let follower = trio.connect(id).await;
+                let dirs = follower.send_version(&DescribeLogDirsRequest::default().with_topics(None), 2).unwrap();
+                let bytes = dirs.await.unwrap().results[0].topics[0].partitions[0].partition_size;
+                assert!(bytes < 500_000, "{bytes} are left");
+                // The simulated disk does not count its space.
+                trio.hosts[id].disk().heal();
+            }
+        };
+        assert_eq!(futures_util::future::join(trio.delete(0, 90), make_room).await.0, Ok(90));
         assert_eq!(write(&connection, name, 10_000).await, None);
     });
 }
@@ -181,5 +186,22 @@ fn a_new_leader_names_no_end_until_it_knows_what_was_committed() {
         trio.sim.heal(two, one);
         runtime::sleep(Duration::from_secs(3)).await;
         assert_eq!(trio.end(leader).await, Ok(1));
+    });
+}
+
+#[test]
+fn a_new_leader_never_reports_an_earlier_log_start() {
+    on_trios(async |trio| {
+        let connection = trio.connect(0).await;
+        for _ in 0..5 {
+            assert_eq!(write(&connection, &trio.name, 100).await, None);
+        }
+        assert_eq!(trio.delete(0, 4).await, Ok(4));
+        trio.nodes[0].process.kill();
+        trio.sim.partition(&trio.hosts[1], &trio.hosts[2]);
+        trio.sim.partition(&trio.hosts[2], &trio.hosts[1]);
+        runtime::sleep(Duration::from_secs(1)).await;
+        let answer = trio.delete(trio.leader().await, 0).await;
+        assert!(matches!(answer, Ok(4) | Err(_)), "{answer:?}");
     });
 }
