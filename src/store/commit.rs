@@ -31,11 +31,12 @@ impl Store {
             while in_flight.len() < IN_FLIGHT_MAX && self.unsynced.borrow().has_room() {
                 let Some(frame) = self.next_frame(in_flight.is_empty(), &padding, &mut pause) else { break };
                 padding.spend(frame.padding);
-                self.issued.set(frame.end);
+
                 let file = match &open {
                     Some((number, file)) if *number == frame.extent.file => file,
-                    _ => &open.insert((frame.extent.file, self.files.open_exclusively(frame.extent.file).await?)).1,
+                    _ => &open.insert((frame.extent.file, self.open_extent(frame.extent.file).await?)).1,
                 };
+                self.issued.set(frame.end);
                 if mem::take(&mut self.state.borrow_mut().has_buffered) {
                     unlinked_until = Some(runtime::now() + UNLINKED_TIME);
                 }
@@ -53,6 +54,13 @@ impl Store {
                 self.wrote(&frame, unsynced_file);
                 self.progress.notify_all();
             }
+        }
+    }
+
+    async fn open_extent(&self, number: FileNumber) -> Result<File, StoreError> {
+        match self.just_filled.take().filter(|(filled, _)| *filled == number) {
+            Some((_, file)) => Ok(file),
+            None => self.files.open_exclusively(number).await,
         }
     }
 

@@ -56,6 +56,7 @@ impl Store {
         }
         self.change(|state| {
             if state.spares.end_filling(number, done) {
+                self.just_filled.set(Some((number, file)));
                 state.seal();
             }
         });

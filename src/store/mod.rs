@@ -82,6 +82,8 @@ pub struct Store {
     out_of_space: Cell<bool>,
     /// The end of the last frame that was handed to the disk.
     issued: Cell<EntryNumber>,
+    /// The spare that the log is moving to early. It stays open, so that the move needs no free descriptor.
+    just_filled: Cell<Option<(format::FileNumber, runtime::fs::File)>>,
     warnings: runtime::OncePerSecond,
 }
 
@@ -103,6 +105,7 @@ impl Store {
             window_loaded: Notify::default(),
             out_of_space: Cell::new(false),
             issued: Cell::default(),
+            just_filled: Cell::default(),
             warnings: Default::default(),
         })
     }
@@ -206,7 +209,7 @@ impl Store {
         self.progress.until(|| self.written() >= end).await
     }
 
-    /// The entries below this wait for nothing but the disk, unlike those that wait for room on it.
+    /// The entries below this wait for nothing but the disk, unlike those that wait for room or for a descriptor.
     pub fn issued(&self) -> EntryNumber {
         self.issued.get()
     }
