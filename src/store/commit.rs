@@ -5,8 +5,12 @@
 
 use super::{Store, StoreError, error::IoContext, format::FileNumber, log::Frame};
 use crate::runtime::{self, Instant, fs::File};
-use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
-use std::{convert::Infallible, future::poll_fn, mem, task::Poll, time::Duration};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{pending, select},
+    stream::FuturesOrdered,
+};
+use std::{convert::Infallible, future::poll_fn, mem, pin::pin, task::Poll, time::Duration};
 
 const IN_FLIGHT_MAX: usize = 4;
 /// A smaller frame waits for the disk to fall idle, and grows meanwhile.
@@ -34,7 +38,17 @@ impl Store {
 
                 let file = match &open {
                     Some((number, file)) if *number == frame.extent.file => file,
-                    _ => &open.insert((frame.extent.file, self.open_extent(frame.extent.file).await?)).1,
+                    _ => {
+                        // The frames before must not wait for this, which takes long if no descriptor is free.
+                        let opening = pin!(self.open_extent(frame.extent.file));
+                        let finishing = pin!(async {
+                            while let Some(written) = in_flight.next().await {
+                                self.wrote(written?);
+                            }
+                            pending().await
+                        });
+                        &open.insert((frame.extent.file, select(opening, finishing).await.factor_first().0?)).1
+                    }
                 };
                 self.issued.set(frame.end);
                 if mem::take(&mut self.state.borrow_mut().has_buffered) {
@@ -50,9 +64,7 @@ impl Store {
                 _ => self.appended.poll(context).map(|()| None),
             });
             if let Some(written) = written.await {
-                let (frame, unsynced_file) = written?;
-                self.wrote(&frame, unsynced_file);
-                self.progress.notify_all();
+                self.wrote(written?);
             }
         }
     }
@@ -90,16 +102,17 @@ impl Store {
         }
     }
 
-    fn wrote(&self, frame: &Frame, unsynced_file: Option<File>) {
+    fn wrote(&self, (frame, unsynced_file): (Frame, Option<File>)) {
         let state = &mut *self.state.borrow_mut();
         // A frame's own sync says nothing of earlier frames that went without.
         let is_durable = unsynced_file.is_none() && state.log.durable() == state.log.written();
-        state.log.wrote(frame);
+        state.log.wrote(&frame);
         if is_durable {
             state.synced(frame.end);
-        } else if self.unsynced.borrow_mut().add(frame, unsynced_file) {
+        } else if self.unsynced.borrow_mut().add(&frame, unsynced_file) {
             self.sync_wanted.raise();
         }
+        self.progress.notify_all();
     }
 }
 

@@ -1,7 +1,7 @@
 //! What an operator does to a cluster: restarts, an upgrade, and the way back from lost voters.
 
 use super::{SPREAD, restore_leader};
-use crate::harness::{Batch, Client, Cluster, Load, fetch_request, outcome, text, wait_until};
+use crate::harness::{Batch, Client, Cluster, Load, fetch_request, noise, outcome, produce_request, text, wait_until};
 use kafka_protocol::{
     ResponseError::{self, *},
     messages::{update_features_request::FeatureUpdateKey, *},
@@ -92,7 +92,7 @@ fn running_out_of_descriptors_moves_no_leader() {
     (1..=3).for_each(|id| cluster.node(id).limit("-n 160"));
     let mut cluster = cluster.launched();
     cluster.create_topic("t", SPREAD, &[]);
-    let states = |cluster: &Cluster| [0, 1, 2].map(|index| cluster.await_state("t", index, |_| true));
+    let states = |cluster: &Cluster| [0, 1, 2].map(|index| cluster.await_in_sync("t", index));
     let mut leaders = [1, 2, 3].map(|id| cluster.client(id));
     let mut produce_to_all = || {
         let produce =
@@ -115,15 +115,26 @@ fn running_out_of_descriptors_moves_no_leader() {
     produce_to_all();
     set_limit(&mut cluster, 8);
     flood.extend(connect(&cluster, 5));
-    // Longer than a session.
-    let end = Instant::now() + Duration::from_secs(4);
-    wait_until("the time to pass", || produce_to_all() == 3 && Instant::now() > end);
+    let pass = |seconds| {
+        let end = Instant::now() + Duration::from_secs(seconds);
+        wait_until("the time to pass", || Instant::now() > end);
+    };
+    // Writes go on for longer than a session, until the log needs its next file. Waiting for that is no hung disk.
+    for _ in 0..4 {
+        produce_to_all();
+        pass(1);
+    }
+    let large = produce_request("t", 0, Batch::of([noise(1, 900_000)]).encode()).with_timeout_ms(1000);
+    assert!((0..10).any(|_| leaders[0].call(12, &large).responses[0].partition_responses[0].error_code != 0));
+    pass(13);
     assert!((1..=3).all(|id| cluster.node(id).log().contains("Too many open files")));
 
     set_limit(&mut cluster, 160);
     drop(flood);
+
     wait_until("room", || (1..=3).all(|id| cluster.router().state_at(id, "t", 0).is_some()));
     assert_eq!((states(&cluster), cluster.quorum().0), before);
+    cluster.router().produce("t", 0, Batch::of(["after"]).encode());
 }
 
 #[test]
