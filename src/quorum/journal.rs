@@ -128,7 +128,7 @@ impl Journal {
     /// What follows a write, and need not delay its reply.
     pub async fn seal(&mut self) -> Result<(), QuorumError> {
         let file = self.file.as_ref().expect("the log is open");
-        match file.write_at(0, layout::seal(self.end).into()).await {
+        match file.write_synced_at(0, layout::seal(self.end).into()).await {
             Err(error) if !is_out_of_space(&error) => return Err(QuorumError::disk(&self.path)(error)),
             _ => {}
         }
