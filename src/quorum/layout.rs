@@ -2,7 +2,7 @@
 //!
 //! - A batch is synced before the next is written, and no synced batch is written again. So only the last can be torn.
 //! - The seal says how much of the file was synced. It tells a torn batch, which nobody relied on, from a damaged one.
-//!   It is written after the sync and is not synced itself, so it may be old or unreadable, but is never too high.
+//!   It is written after their sync, so a crash may leave it old or unreadable, but never too high.
 
 use super::contents::Item;
 use crate::runtime::{self, BLOCK};
