@@ -128,7 +128,7 @@ impl Journal {
     /// What follows a write, and need not delay its reply.
     pub async fn seal(&mut self) -> Result<(), QuorumError> {
         let file = self.file.as_ref().expect("the log is open");
-        match file.write_synced_at(0, layout::seal(self.end).into()).await {
+        match file.write_at(0, layout::seal(self.end).into()).await {
             Err(error) if !is_out_of_space(&error) => return Err(QuorumError::disk(&self.path)(error)),
             _ => {}
         }
@@ -139,6 +139,14 @@ impl Journal {
             self.has_reserve = allocate.await.is_ok();
         }
         Ok(())
+    }
+
+    /// Makes the seal durable, where no later append will.
+    pub async fn sync_seal(&self) -> Result<(), QuorumError> {
+        match self.file.as_ref().expect("the log is open").sync().await {
+            Err(error) if !is_out_of_space(&error) => Err(QuorumError::disk(&self.path)(error)),
+            _ => Ok(()),
+        }
     }
 
     /// Renames the log to `log.WHY`, in place of the last one that was set aside for that reason.

@@ -20,6 +20,8 @@ use std::time::Duration;
 
 /// Bounds a file that grows by votes alone, or whose last rewrite was skipped.
 const BATCHES_BEFORE_REWRITE: usize = 4096;
+/// After this long with no batch, the last seal gets a sync of its own.
+const QUIET: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Log(Rc<Shared>);
@@ -54,9 +56,20 @@ impl Log {
     }
 
     async fn write_queued(&self, journal: &mut Journal) -> Result<(), QuorumError> {
-        let mut batches = 0;
+        let (mut batches, mut is_seal_synced) = (0, true);
         loop {
-            self.0.queued.raised().await;
+            if is_seal_synced {
+                self.0.queued.raised().await;
+            } else {
+                let is_quiet = runtime::timeout(QUIET, self.0.queued.raised()).await.is_none();
+                if is_quiet || self.0.is_closed.get() {
+                    journal.sync_seal().await?;
+                }
+                if is_quiet {
+                    is_seal_synced = true;
+                    continue;
+                }
+            }
             if self.0.is_closed.get() {
                 return Ok(());
             }
@@ -73,6 +86,7 @@ impl Log {
             }
             when_durable.into_iter().for_each(|tell| tell());
             journal.seal().await?;
+            is_seal_synced = false;
             self.0.writing_since.set(None);
         }
     }
