@@ -23,7 +23,9 @@ pub use linux::{StopSignals, block_on};
 pub use look_up::look_up;
 pub use platform::ThreadOptions;
 pub use task::{Task, pace, spawn, spawn_thread, yield_now};
-pub use time::{Instant, OncePerSecond, Sleep, millis, now, sleep, sleep_until, timeout, timeout_at, wall_clock_ms};
+pub use time::{
+    Instant, OncePerSecond, Sleep, millis, now, now_if_running, sleep, sleep_until, timeout, timeout_at, wall_clock_ms,
+};
 pub use witness::{set_witness, witness};
 
 /// Unpredictable on Linux, seeded in the simulator.

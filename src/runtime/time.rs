@@ -76,6 +76,13 @@ pub fn now() -> Instant {
     platform::with(|platform| platform.now())
 }
 
+/// For destructors, which may run after the runtime has ended.
+pub fn now_if_running() -> Option<Instant> {
+    let mut now = None;
+    platform::if_running(|platform| now = Some(platform.now()));
+    now
+}
+
 /// Milliseconds since 1970. It may jump either way.
 pub fn wall_clock_ms() -> i64 {
     platform::with(|platform| platform.wall_clock_ms())

@@ -92,6 +92,7 @@ impl Store {
     /// Gives the frame back, with the file if that has yet to be synced.
     async fn write(&self, file: File, frame: Frame, with_sync: bool) -> Result<(Frame, Option<File>), StoreError> {
         let (position, bytes) = (frame.offset.into(), frame.bytes.clone());
+        let _commit = (frame.wants_sync || !with_sync).then(|| self.gate.commit(frame.bytes.len()));
         let (action, written) = match with_sync {
             true => ("write and sync", file.write_synced_at(position, bytes).await),
             false => ("write", file.write_at(position, bytes).await),

@@ -5,6 +5,7 @@
 //! - A replica's state is opaque here: the owner supplies it for checkpoints and gets it back in recovery.
 
 mod cache;
+mod cells;
 mod checkpoint;
 mod cold;
 mod commit;
@@ -14,6 +15,8 @@ mod error;
 mod extents;
 mod fill;
 pub mod format;
+mod gate;
+mod gather;
 mod index;
 mod log;
 mod read;
@@ -25,6 +28,7 @@ mod state;
 mod syncer;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod windows;
 
 pub use directory::{Directory, DirectoryError};
@@ -33,6 +37,7 @@ pub use format::{EntryNumber, ReplicaId};
 pub use index::Retention;
 pub use read::{Cached, Limit};
 pub use replay::Recovered;
+pub use traffic::Traffic;
 
 use crate::{
     batch::Header,
@@ -68,6 +73,7 @@ pub struct Store {
     unsynced: RefCell<syncer::Unsynced>,
     windows: RefCell<windows::Windows>,
     cold_budget: Budget,
+    gate: Rc<gate::Gate>,
     /// Tells the committer that there are entries.
     appended: Signal,
     /// Tells the keeper of the spares that there may be work.
@@ -96,6 +102,7 @@ impl Store {
             unsynced: RefCell::default(),
             windows: RefCell::new(windows::Windows::new(options.cold_bytes / 2)),
             cold_budget: Budget::new(options.cold_bytes / 2),
+            gate: gate::Gate::new(),
             appended: Signal::default(),
             spares_changed: Signal::default(),
             checkpoint_wanted: Signal::default(),
