@@ -16,7 +16,9 @@ pub(super) fn partition_code(error: PartitionError) -> ResponseError {
         PartitionError::NotEnoughReplicasAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
         PartitionError::TimedOut => ResponseError::RequestTimedOut,
         PartitionError::OffsetNotAvailable => ResponseError::OffsetNotAvailable,
-        PartitionError::DiskFull | PartitionError::Unreadable => ResponseError::KafkaStorageError,
+        PartitionError::DiskFull | PartitionError::Offline | PartitionError::Unreadable => {
+            ResponseError::KafkaStorageError
+        }
         // Consumers raise this one to the application, where they would retry a storage error in silence.
         PartitionError::Damaged => ResponseError::CorruptMessage,
     }

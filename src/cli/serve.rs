@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     }
     host::check_kernel()?;
     settings.connections_max = settings.connections_max.min(host::raise_limits(settings.shards, !settings.is_alone())?);
-    if let Some(dir) = [&settings.log_dir, &settings.metadata_dir].into_iter().find(|dir| host::is_volatile(dir)) {
+    if let Some(dir) = [&settings.log_dirs[0], &settings.metadata_dir].into_iter().find(|dir| host::is_volatile(dir)) {
         tracing::warn!("{} is on tmpfs, so a reboot or a power cut loses everything in it", dir.display());
     }
     Ok(server::serve(settings)?)

@@ -21,8 +21,8 @@ pub struct Settings {
     pub is_broker: bool,
     pub is_controller: bool,
     pub rack: Option<String>,
-    /// Absolute.
-    pub log_dir: PathBuf,
+    /// Absolute, and never empty.
+    pub log_dirs: Vec<PathBuf>,
     /// Absolute. The same as `log_dir` unless it was set.
     pub metadata_dir: PathBuf,
     /// For clients and brokers. Empty exactly if this node is not a broker.
@@ -175,7 +175,7 @@ impl Settings {
                 "" => log_dir.clone(),
                 _ => directory(&values, "metadata.log.dir", machine)?,
             },
-            log_dir,
+            log_dirs: vec![log_dir],
             listeners: listeners.clients,
             peer_listener: listeners.peer,
             controller_listener: listeners.controller,

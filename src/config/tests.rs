@@ -45,8 +45,8 @@ fn every_default_passes_its_own_check_and_every_key_says_what_it_does() {
 fn no_file_means_loopback_and_a_local_directory() {
     let (settings, notices) = Settings::load(None, &[]).unwrap();
     assert_eq!(addresses(&settings), ["PLAINTEXT 127.0.0.1 9092 127.0.0.1 9092"]);
-    assert_eq!(settings.log_dir, std::env::current_dir().unwrap().join("data"));
-    assert_eq!((settings.node_id, &settings.metadata_dir, notices), (BrokerId(1), &settings.log_dir, vec![]));
+    assert_eq!(settings.log_dirs[0], std::env::current_dir().unwrap().join("data"));
+    assert_eq!((settings.node_id, &settings.metadata_dir, notices), (BrokerId(1), &settings.log_dirs[0], vec![]));
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn kafkas_sample_loads_with_one_notice_however_it_was_saved() {
     for text in [SAMPLE.into(), SAMPLE.replace('\n', "\r\n"), SAMPLE.replace('\n', "\r"), format!("\u{feff}{SAMPLE}")] {
         let (settings, notices) = load(text, &["num.partitions=3"]).unwrap();
         assert_eq!(addresses(&settings), ["PLAINTEXT 0.0.0.0 9092 localhost 9092"]);
-        assert_eq!(settings.log_dir, Path::new("/tmp/kraft-combined-logs"));
+        assert_eq!(settings.log_dirs[0], Path::new("/tmp/kraft-combined-logs"));
         assert_eq!((settings.default_partitions, settings.send_buffer_bytes), (3, Some(102400)));
         assert!(matches!(&notices[..], [one] if one.contains("num.network.threads, num.io.threads")), "{notices:?}");
     }

@@ -90,7 +90,10 @@ pub fn led_partitions(view: &View, broker: BrokerId) -> impl Iterator<Item = (Pa
 
 /// Whether the leadership has ended, which the next view will confirm.
 fn is_demotion(error: PartitionError) -> bool {
-    matches!(error, PartitionError::NotLeader | PartitionError::FencedEpoch | PartitionError::Unknown)
+    matches!(
+        error,
+        PartitionError::NotLeader | PartitionError::FencedEpoch | PartitionError::Unknown | PartitionError::Offline
+    )
 }
 
 impl Coordinator {

@@ -1,5 +1,5 @@
 //! The frames of a replication link. A leader's shard opens it to a follower's peer listener, with a hello under an
-//! API key that Kafka does not use. It then sends [`Item`]s, and gets a [`Reply`] for each frame.
+//! API key that Kafka does not use. It then sends [`Item`]s, and gets a [`Reply`] for each directory that a frame touches.
 //!
 //! A frame is its size, one checksummed record, and the payloads of its items in order. These types are frozen for the
 //! link's version.
@@ -61,7 +61,7 @@ pub enum Body {
 
 #[derive(Default, Archive, Serialize, Deserialize)]
 pub struct Reply {
-    /// False for a ping's, and for answers that had to wait for the follower's metadata.
+    /// Lets the leader send another frame, on a lane other than the live one.
     pub ends_frame: bool,
     pub answers: Vec<Answer>,
 }

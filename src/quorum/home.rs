@@ -23,7 +23,7 @@ pub struct Home {
 
 impl Home {
     pub async fn open(settings: &Settings, data: Rc<Directory>) -> Result<Self, QuorumError> {
-        let apart = match settings.metadata_dir == settings.log_dir {
+        let apart = match settings.metadata_dir == settings.log_dirs[0] {
             true => None,
             false => Some(Directory::open(&settings.metadata_dir, settings.node_id).await?),
         };
@@ -65,7 +65,7 @@ impl Home {
         match found {
             Some(contents) if contents.identity.charter.is_some() => {
                 if !has_cluster && node.lists_only_itself() && self.held_the_only_data(&contents, node)? {
-                    return Err(QuorumError::NoData { path: settings.log_dir.clone() });
+                    return Err(QuorumError::NoData { path: settings.log_dirs[0].clone() });
                 }
                 Ok(contents)
             }

@@ -9,7 +9,8 @@ use super::QuorumError;
 use super::contents::{Contents, Item};
 use super::layout::{self, Unreadable};
 use crate::metadata::check_readable;
-use crate::runtime::{self, fs, fs::Caching::Buffered};
+use crate::runtime;
+use crate::runtime::fs::{self, Caching::Buffered, is_out_of_descriptors, is_out_of_space};
 use bytes::Bytes;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -180,12 +181,4 @@ async fn with_descriptor(mut work: impl AsyncFnMut() -> io::Result<()>) -> io::R
             other => return other,
         }
     }
-}
-
-fn is_out_of_space(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
-fn is_out_of_descriptors(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }

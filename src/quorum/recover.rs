@@ -48,7 +48,7 @@ impl Survivor {
         if fs::list(&settings.metadata_dir).is_err() {
             return Err(nothing());
         }
-        let data = Rc::new(Directory::open_as_it_is(&settings.log_dir, settings.node_id).await?);
+        let data = Rc::new(Directory::open_as_it_is(&settings.log_dirs[0], settings.node_id).await?);
         let mut home = Home::open(settings, data).await?;
         let contents = home.read(settings).await?.ok_or_else(nothing)?;
         let charter = contents.identity.charter.clone().ok_or_else(nothing)?;

@@ -1,7 +1,7 @@
 //! Files. Nothing is durable until it is synced: contents by `sync`, names by `sync_dir`.
 
 use super::{
-    aligned_buffer,
+    aligned_buffer, aside, linux,
     operation::{Descriptor, Operation},
     platform,
 };
@@ -37,7 +37,7 @@ impl File {
 
     async fn open_with(path: &Path, flags: i32) -> io::Result<Self> {
         let raw = Operation::Open { path: c_path(path)?, flags: flags | libc::O_CLOEXEC }.run().await?;
-        Ok(Self(Descriptor::adopt(raw as i32)))
+        Ok(Self(Descriptor::adopt_file(raw as i32)))
     }
 
     pub fn size(&self) -> io::Result<u64> {
@@ -184,11 +184,64 @@ pub async fn create_dir_all(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The names in a directory, sorted. It blocks the thread, so it is for start-up.
+/// The names in a directory, sorted. It blocks the thread for as long as the disk takes.
 pub fn list(dir: &Path) -> io::Result<Vec<String>> {
     let mut names = platform::with(|platform| platform.list(dir))?;
     names.sort();
     Ok(names)
+}
+
+/// As `list`, while the thread goes on.
+pub async fn list_aside(dir: &Path) -> io::Result<Vec<String>> {
+    if !platform::with(|platform| platform.may_block()) {
+        return list(dir);
+    }
+    let dir = dir.to_owned();
+    let mut names = aside::call(move || linux::disks::list(&dir)).await?;
+    names.sort();
+    Ok(names)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    /// The same for all partitions of a drive.
+    pub id: u64,
+    pub mount_point: PathBuf,
+    pub is_rotational: bool,
+}
+
+/// That of `path`, or of its nearest ancestor that exists. It blocks the thread for as long as the disk takes.
+pub fn device(path: &Path) -> io::Result<Device> {
+    platform::with(|platform| platform.device(path))
+}
+
+/// What is at a path that need not exist.
+pub struct Survey {
+    /// Without symbolic links.
+    pub real_path: PathBuf,
+    pub device: Device,
+    /// Sorted.
+    pub names: Vec<String>,
+}
+
+impl Survey {
+    /// Writes nothing, and does not block the thread.
+    pub async fn of(path: &Path) -> io::Result<Self> {
+        let path = path.to_owned();
+        match platform::with(|platform| platform.may_block()) {
+            true => aside::call(move || linux::disks::survey(&path)).await,
+            false => Self::new(path.clone(), device(&path)?, list(&path)),
+        }
+    }
+
+    pub(super) fn new(real_path: PathBuf, device: Device, names: io::Result<Vec<String>>) -> io::Result<Self> {
+        let mut names = match names {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            names => names?,
+        };
+        names.sort();
+        Ok(Self { real_path, device, names })
+    }
 }
 
 pub struct Space {
@@ -211,6 +264,15 @@ pub async fn remove(path: &Path) -> io::Result<()> {
 
 pub async fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open_with(dir, libc::O_RDONLY | libc::O_DIRECTORY).await?.sync().await
+}
+
+pub fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// Whether the process or the host has run out of descriptors, which passes.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 fn c_path(path: &Path) -> io::Result<CString> {

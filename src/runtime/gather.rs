@@ -3,6 +3,9 @@
 use bytes::Bytes;
 use std::collections::VecDeque;
 
+/// A smaller piece costs less to copy than to send by reference.
+const REFERENCE_BYTES_MIN: usize = 2048;
+
 #[derive(Default)]
 pub struct Gather {
     own: Vec<u8>,
@@ -16,6 +19,16 @@ impl Gather {
     /// Append to this, or patch what has not been sent.
     pub fn own(&mut self) -> &mut Vec<u8> {
         &mut self.own
+    }
+
+    /// Copies `piece`, unless it is large and `may_refer`.
+    #[inline]
+    pub fn push(&mut self, piece: &Bytes, may_refer: bool) {
+        if may_refer && piece.len() >= REFERENCE_BYTES_MIN {
+            self.push_reference(piece.clone());
+        } else {
+            self.own.extend_from_slice(piece);
+        }
     }
 
     pub fn push_reference(&mut self, bytes: Bytes) {

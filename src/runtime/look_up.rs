@@ -1,16 +1,12 @@
 //! Finds a host's addresses without blocking the thread.
 
-use super::{net, platform, sleep};
+use super::{aside, net, platform};
 use std::{
     collections::BTreeMap,
     io,
     net::{SocketAddr, ToSocketAddrs},
     sync::{Arc, Mutex, OnceLock},
-    time::Duration,
 };
-
-const PAUSE_MIN: Duration = Duration::from_micros(200);
-const PAUSE_MAX: Duration = Duration::from_millis(20);
 
 type Answer = Arc<OnceLock<Result<Vec<SocketAddr>, String>>>;
 
@@ -21,16 +17,11 @@ pub async fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(ip) = host.parse() {
         return Ok(vec![SocketAddr::new(ip, port)]);
     }
-    if !platform::with(|platform| platform.resolve_blocks()) {
+    if !platform::with(|platform| platform.may_block()) {
         return net::resolve(host, port);
     }
-    let (answer, mut pause) = (ask((host.to_owned(), port))?, PAUSE_MIN);
-    // Polled, because a waker never leaves its thread.
-    while answer.get().is_none() {
-        sleep(pause).await;
-        pause = PAUSE_MAX.min(pause * 2);
-    }
-    answer.wait().clone().map_err(io::Error::other)
+    let answer = ask((host.to_owned(), port))?;
+    aside::await_answer(|| answer.get().cloned()).await.map_err(io::Error::other)
 }
 
 fn ask(name: (String, u16)) -> io::Result<Answer> {

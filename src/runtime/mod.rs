@@ -2,6 +2,7 @@
 //! which is Linux (glommio and one io_uring ring) or the simulator. A `Waker` never leaves its thread.
 
 mod aligned;
+mod aside;
 mod doorbell;
 pub mod fs;
 mod gather;
@@ -22,7 +23,7 @@ pub use doorbell::Doorbell;
 pub use linux::{StopSignals, block_on};
 pub use look_up::look_up;
 pub use platform::ThreadOptions;
-pub use task::{Task, pace, spawn, spawn_thread, yield_now};
+pub use task::{Task, pace, poll_again, spawn, spawn_thread, yield_now};
 pub use time::{
     Instant, OncePerSecond, Sleep, millis, now, now_if_running, sleep, sleep_until, timeout, timeout_at, wall_clock_ms,
 };

@@ -137,17 +137,22 @@ impl Drop for InFlight {
 /// An open file or socket, closed when the last operation on it is over.
 pub(super) struct Descriptor {
     pub raw: i32,
+    is_file: bool,
     platform: Rc<dyn Platform>,
 }
 
 impl Descriptor {
     pub fn adopt(raw: i32) -> Rc<Self> {
-        Rc::new(Self { raw, platform: platform::current() })
+        Rc::new(Self { raw, is_file: false, platform: platform::current() })
+    }
+
+    pub fn adopt_file(raw: i32) -> Rc<Self> {
+        Rc::new(Self { raw, is_file: true, platform: platform::current() })
     }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        self.platform.close(self.raw);
+        if self.is_file { self.platform.close_file(self.raw) } else { self.platform.close(self.raw) }
     }
 }

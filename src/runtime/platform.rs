@@ -47,8 +47,8 @@ pub(super) trait Platform {
     fn listen(&self, address: SocketAddr) -> io::Result<(i32, SocketAddr)>;
     fn socket(&self, peer: SocketAddr) -> io::Result<i32>;
     fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>>;
-    /// Whether `resolve` may wait for a name server.
-    fn resolve_blocks(&self) -> bool {
+    /// Whether `resolve` may wait for a name server, and `list` and `device` for a disk.
+    fn may_block(&self) -> bool {
         false
     }
     fn peer(&self, socket: i32) -> io::Result<SocketAddr>;
@@ -60,10 +60,17 @@ pub(super) trait Platform {
     fn space(&self, _dir: &Path) -> io::Result<super::fs::Space> {
         Err(io::ErrorKind::Unsupported.into())
     }
+    fn device(&self, _path: &Path) -> io::Result<super::fs::Device> {
+        Ok(super::fs::Device { id: 0, mount_point: "/".into(), is_rotational: false })
+    }
     fn size(&self, file: i32) -> io::Result<u64>;
     /// Takes the file's exclusive lock until it is closed; false if another holds it.
     fn try_lock(&self, file: i32) -> io::Result<bool>;
     fn close(&self, descriptor: i32);
+    /// The last close of a file may have to write, so it must not happen on this thread.
+    fn close_file(&self, file: i32) {
+        self.close(file);
+    }
 }
 
 thread_local! {

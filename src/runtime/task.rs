@@ -79,6 +79,19 @@ pub async fn yield_now() {
     .await
 }
 
+/// Goes behind the futures that are ready now, without waiting for I/O to have its turn.
+pub async fn poll_again() {
+    let mut queued = false;
+    poll_fn(|context| {
+        if mem::replace(&mut queued, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
+}
+
 /// For long loops: yields once the task has run for about 100 µs. It reads the clock.
 pub async fn pace() {
     if platform::with(|platform| platform.slice_is_spent()) {

@@ -13,7 +13,7 @@ pub fn readiness(settings: &Settings, listeners: &[Listener], controller: Option
     match settings.listeners.first() {
         Some(first) => {
             let address = Address { host: first.advertised_host.clone(), port: first.advertised_port };
-            lines.push(format!("Data is in {}, on {} shard(s)", settings.log_dir.display(), settings.shards));
+            lines.push(format!("Data is in {}, on {} shard(s)", settings.log_dirs[0].display(), settings.shards));
             lines.push(format!("Connect any Kafka client with bootstrap.servers={address}"));
         }
         None => {

@@ -9,6 +9,7 @@ use crate::{
     net::{Held, Link, Output},
     runtime::{self, OncePerSecond, net::Accepted, sync::Notify},
     shard::Shard,
+    types::DirectoryId,
 };
 use slab::Slab;
 use std::{
@@ -85,18 +86,12 @@ impl Front {
             .send(Address::CONTROL, move |census: Rc<Census>| census.release(standing, shard, peer.ip()));
     }
 
-    /// Answers the writes that are under way, closes every connection, and syncs. False if that failed.
-    pub async fn stop(self: Rc<Self>) -> bool {
+    /// Answers the writes that are under way, closes every connection, and syncs. Gives the directories where it could not.
+    pub async fn stop(self: Rc<Self>) -> Vec<DirectoryId> {
         self.is_stopping.set(true);
         self.connections.borrow().iter().for_each(|(_, connection)| connection.drain());
         runtime::timeout(DRAIN_TIME_MAX, self.changed.until(|| self.connections.borrow().is_empty())).await;
-        let is_settled = runtime::timeout(SETTLE_TIME_MAX, self.shard.settle()).await.is_some();
-        if !is_settled {
-            tracing::warn!(
-                "The disk is full or stalled; stopping without the last writes, which were not acknowledged"
-            );
-        }
-        is_settled
+        self.shard.settle(SETTLE_TIME_MAX).await
     }
 
     async fn sweep(self: Rc<Self>) {

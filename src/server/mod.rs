@@ -60,7 +60,7 @@ async fn run_and_announce(
     stop: impl Future<Output = ()>,
     print: fn(&str),
 ) -> Result<(), ServeError> {
-    let directory = Rc::new(Directory::open(&settings.log_dir, settings.node_id).await?);
+    let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await?);
     // The listeners come first: a registered broker whose listener refuses a connection is taken for dead.
     let (listeners, controller_listener) = accept::bind(&mut settings).await?;
     let announcement = announce::readiness(&settings, &listeners, controller_listener.as_ref());

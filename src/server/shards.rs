@@ -10,7 +10,7 @@ use crate::{
     mailbox::{self, Address, Mailbox, Port},
     metadata::{Delta, Image},
     runtime::{self, ThreadOptions, sync::Notify},
-    shard::{Publisher, Shard, StorePlan},
+    shard::{Found, Publisher, Recovery, Shard, StorePlan, StoreSite},
     store::{Directory, StoreError},
     types::PartitionKey,
 };
@@ -47,9 +47,9 @@ impl ShardThreads {
         let (mailbox, failure) = (start_threads(settings.shards)?, Rc::<Failure>::default());
         mailbox.provide(failure.clone());
         let store_count = directory.stores().max(settings.shards);
-        let stored = open_stores(&mailbox, settings, directory, store_count).await?;
+        let (sites, found) = open_stores(&mailbox, settings, directory, store_count).await?;
         directory.complete(store_count).await?;
-        let publisher = Publisher::new(mailbox.clone(), settings.clone(), stored);
+        let publisher = Publisher::new(mailbox.clone(), settings.clone(), sites, found);
         Ok(Self { mailbox, publisher, failure, has_fronts: false.into() })
     }
 
@@ -74,11 +74,11 @@ impl ShardThreads {
 
     /// Closes every connection. Returns whether all that was appended is synced.
     pub async fn stop(&self) -> bool {
-        if self.has_fronts.get() && self.on_each(Front::stop).await.contains(&false) {
+        if self.has_fronts.get() && !self.on_each(Front::stop).await.concat().is_empty() {
             return false;
         }
         // A shard that had settled may since have been sent writes by a front that had not.
-        let settle = async |shard: Rc<Shard>| runtime::timeout(LAST_SYNC_TIME_MAX, shard.settle()).await.is_some();
+        let settle = async |shard: Rc<Shard>| shard.settle(LAST_SYNC_TIME_MAX).await.is_empty();
         !self.on_each(settle).await.contains(&false)
     }
 
@@ -101,7 +101,9 @@ impl Shards for ShardThreads {
     }
 
     fn ping(&self) -> LocalBoxFuture<'_, ()> {
-        self.on_each(async |shard: Rc<Shard>| shard.await_disks().await).map(drop).boxed_local()
+        self.on_each(async |shard: Rc<Shard>| shard.await_disk(shard.sites()[0].directory).await)
+            .map(drop)
+            .boxed_local()
     }
 }
 
@@ -120,30 +122,43 @@ fn start_threads(shards: usize) -> io::Result<Rc<Mailbox>> {
     Ok(Mailbox::open(control))
 }
 
-/// Deals the stores to the shards, and returns the partitions that each found in them.
+/// Deals the stores to the shards, and returns the copies that they hold.
 async fn open_stores(
     mailbox: &Mailbox,
     settings: &Arc<Settings>,
     directory: &Directory,
     store_count: usize,
-) -> Result<Vec<Vec<PartitionKey>>, StoreError> {
+) -> Result<(Vec<StoreSite>, Vec<Found>), StoreError> {
+    let shards = settings.shards;
+    let site = |at| StoreSite { shard: Address::shard(at % shards), store: at / shards, directory: directory.id() };
+    let sites: Arc<[_]> = (0..store_count).map(site).collect();
     let open = |address: Address| {
-        let numbers = (address.number()..store_count).step_by(settings.shards);
-        let stores = numbers.map(|number| (directory.store_path(number), number >= directory.stores())).collect();
-        let (settings, plan) = (settings.clone(), StorePlan { stores, store_count });
+        let numbers = (address.number()..store_count).step_by(shards);
+        let plan = |number| StorePlan {
+            path: directory.store_path(number),
+            is_new: number >= directory.stores(),
+            is_rotational: false,
+            stores_on_disk: store_count,
+            stores_on_shard: numbers.len(),
+        };
+        let (settings, sites, plans) = (settings.clone(), sites.clone(), Vec::from_iter(numbers.clone().map(plan)));
         mailbox.call(address, async move |mailbox: Rc<Mailbox>| {
-            let (shard, stored) = Shard::open(mailbox.clone(), settings, plan).await?;
+            let recovery = Recovery::new(mailbox.clone(), settings);
+            for plan in &plans {
+                recovery.open_store(plan.clone()).await?;
+            }
+            let (shard, found) = recovery.finish(sites, plans.into_iter().map(|plan| plan.path).collect());
             mailbox.provide(shard.clone());
-            let run = async move {
-                let error = shard.run().await;
+            let report = move |_, error| {
                 mailbox.send(Address::CONTROL, |failure: Rc<Failure>| {
                     failure.first.borrow_mut().get_or_insert(error);
                     failure.reported.notify_all();
                 });
             };
-            runtime::spawn(run).detach();
-            Ok(stored)
+            runtime::spawn(shard.run(report)).detach();
+            Ok(found)
         })
     };
-    join_all(mailbox.shards().map(open)).await.into_iter().collect()
+    let found: Result<Vec<_>, StoreError> = join_all(mailbox.shards().map(open)).await.into_iter().collect();
+    Ok((sites.to_vec(), found?.concat()))
 }

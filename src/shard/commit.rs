@@ -2,9 +2,10 @@
 //! - It is acknowledged only in the leader epoch that took it, and only once the high watermark has passed it.
 
 use super::{
-    Appended, Event, OwnedStore, PartitionError, Shard,
+    Appended, Event, PartitionError, Shard,
     appends::{Ack, Outcome},
     partition::{Partition, Role},
+    stores::OwnedStore,
 };
 use crate::{
     replica::{Held, Hindrance},
@@ -127,6 +128,15 @@ impl Shard {
 
     pub(super) fn dismiss_waiters(&self, partition: &mut Partition, error: PartitionError) {
         partition.waiters.drain(..).for_each(|mut waiter| self.release(&mut waiter, Err(error)));
+    }
+
+    /// Answers the batches that wait for a store's disk. They still count as this replica's if it ever writes them.
+    pub(super) fn dismiss_expected(&self, owned: &OwnedStore) {
+        for expected in owned.unwritten.borrow_mut().iter_mut().chain(owned.unsynced.borrow_mut().iter_mut()) {
+            if let Change::Batch { waiter, .. } = &mut expected.change {
+                self.release(waiter, Err(PartitionError::NotLeader));
+            }
+        }
     }
 
     #[inline]

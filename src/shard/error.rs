@@ -26,6 +26,8 @@ pub enum PartitionError {
     OffsetNotAvailable,
     #[error("the disk is full")]
     DiskFull,
+    #[error("the partition's directory is offline")]
+    Offline,
     #[error("the disk could not be read")]
     Unreadable,
     #[error("the stored records are damaged")]

@@ -1,6 +1,6 @@
 //! Questions to one of this shard's partitions: its marks, its records, and offsets by time or epoch.
 
-use super::{Marks, PartitionError, Seek, Shard, partition::Partition};
+use super::{Marks, PartitionError, Seek, Shard, partition::Partition, stores::OwnedStore};
 use crate::{
     batch,
     store::{Limit, ReadError, ReplicaId, Store},
@@ -16,7 +16,7 @@ pub struct FoundTime {
     pub leader_epoch: Option<LeaderEpoch>,
 }
 
-type Stored<'a> = (&'a Rc<Store>, ReplicaId);
+type Stored<'a> = (&'a OwnedStore, ReplicaId);
 
 impl Shard {
     /// `current_epoch` is the leader epoch that the client believes in, if it names one.
@@ -67,8 +67,9 @@ impl Shard {
             })
         };
         let (offsets, stored) = locate()?;
-        let Some((store, replica)) = stored.filter(|_| !offsets.is_empty()) else { return Ok(Vec::new()) };
-        let batches = store.read(replica, offsets, limit).await.map_err(|error| self.report(key, error))?;
+        let Some((owned, replica)) = stored.filter(|_| !offsets.is_empty()) else { return Ok(Vec::new()) };
+        let read = owned.while_online(owned.store.read(replica, offsets, limit)).await;
+        let batches = read.ok_or(PartitionError::Offline)?.map_err(|error| self.report(key, error))?;
         // The store gives nothing if the offset is deleted while it reads.
         if batches.is_empty() { locate().map(|_| batches) } else { Ok(batches) }
     }
@@ -76,8 +77,9 @@ impl Shard {
     /// Searches the committed records.
     pub async fn find_time(&self, key: PartitionKey, seek: Seek) -> Result<Option<FoundTime>, PartitionError> {
         loop {
-            let (marks, Some((store, replica))) = self.locate(key)? else { return Ok(None) };
-            let found = self.search(key, marks, store, replica, seek).await;
+            let (marks, Some((owned, replica))) = self.locate(key)? else { return Ok(None) };
+            let found = owned.while_online(self.search(key, marks, &owned.store, replica, seek)).await;
+            let found = found.ok_or(PartitionError::Offline)?;
             // A search stops short if the log start or a truncation overtakes it.
             let (now, _) = self.locate(key)?;
             if now.leader_epoch == marks.leader_epoch
@@ -142,7 +144,7 @@ impl Shard {
     }
 
     fn store_of(&self, partition: &Partition) -> Option<Stored<'_>> {
-        partition.stored.map(|(store, replica)| (&self.stores[store].store, replica))
+        partition.stored.map(|(store, replica)| (&self.stores[store], replica))
     }
 
     fn with_partition<T>(

@@ -8,6 +8,7 @@
 mod appends;
 mod collect;
 mod commit;
+mod copies;
 mod error;
 mod feed;
 mod lookup;
@@ -23,18 +24,20 @@ mod replication;
 mod retention;
 mod roles;
 mod sizes;
+mod stores;
 mod view;
 mod write;
 
 pub use crate::{batch::Seek, replica::Marks};
 pub use appends::{Acks, Appended, Appends, Outcome};
 pub use collect::{Collected, Cursor, Report};
+pub use copies::{Found, StoreSite};
 pub use error::PartitionError;
 pub use feed::Feed;
 pub use lookup::FoundTime;
 pub use memory::Memory;
 pub use placement::Publisher;
-pub use recovery::StorePlan;
+pub use recovery::{Recovery, StorePlan};
 pub use replication::{LinkError, Proposer};
 pub use view::{Route, View};
 
@@ -43,15 +46,14 @@ use crate::{
     mailbox::{Address, Mailbox},
     metadata::Image,
     runtime::{self, sync::Notify},
-    store::{Store, StoreError},
-    types::{LeaderEpoch, Offset, PartitionKey},
+    store::StoreError,
+    types::{DirectoryId, LeaderEpoch, Offset, PartitionKey},
 };
-use futures_util::future::{join_all, select_all};
 use partition::Partition;
 use rustc_hash::FxHashMap;
 use std::{
     cell::{Cell, RefCell},
-    collections::VecDeque,
+    collections::BTreeMap,
     rc::Rc,
     sync::Arc,
 };
@@ -90,23 +92,18 @@ pub struct Shard {
     image: RefCell<Arc<Image>>,
     marks_changed: Notify,
     replication: replication::Replication,
-    stores: Vec<OwnedStore>,
+    sites: Arc<[StoreSite]>,
+    /// There may be none.
+    stores: Vec<stores::OwnedStore>,
     partitions: RefCell<FxHashMap<PartitionKey, Partition>>,
-    /// Producers remembered over all partitions.
+    unclaimed: RefCell<BTreeMap<copies::CopyKey, Partition>>,
+    /// Producers remembered over all of `partitions`.
     producer_count: Cell<usize>,
     readers: RefCell<readers::Readers>,
     appends: RefCell<appends::Table>,
     feeds: RefCell<feed::Table>,
     outbox: outbox::Outbox,
     read_errors: runtime::OncePerSecond,
-}
-
-struct OwnedStore {
-    store: Rc<Store>,
-    replicas: Cell<usize>,
-    unsynced: RefCell<VecDeque<commit::Expected>>,
-    /// The same for buffered batches.
-    unwritten: RefCell<VecDeque<commit::Expected>>,
 }
 
 impl Shard {
@@ -136,35 +133,20 @@ impl Shard {
         self.view_changed.notified()
     }
 
-    /// Does the shard's background work, until one of its stores fails.
-    pub async fn run(self: Rc<Self>) -> StoreError {
+    /// Every store that the broker has open.
+    pub fn sites(&self) -> &[StoreSite] {
+        &self.sites
+    }
+
+    /// Does the shard's background work, for ever. `report` hears of each store that fails.
+    pub async fn run(self: Rc<Self>, report: impl Fn(DirectoryId, StoreError) + Clone + 'static) {
         let _outbox = runtime::spawn(self.clone().send_outbox());
         let _retention = runtime::spawn(self.clone().enforce_retention());
         let _commits: Vec<_> =
             (0..self.stores.len()).map(|store| runtime::spawn(self.clone().follow_store(store))).collect();
         let _replication = self.start_replication();
-        let run = |owned: &OwnedStore| {
-            let shard = self.clone();
-            Box::pin(owned.store.clone().run(move |key| shard.partitions.borrow()[&key].encode_history()))
-        };
-        select_all(self.stores.iter().map(run)).await.0
-    }
-
-    /// Returns once the disks have done what they were given, which one that hangs never does.
-    pub async fn await_disks(&self) {
-        for OwnedStore { store, unsynced, .. } in &self.stores {
-            let issued = store.issued();
-            store.until_written(issued).await;
-            if !unsynced.borrow().is_empty() {
-                store.until_durable(issued).await;
-            }
-        }
-    }
-
-    /// Waits until all that was appended is on the disk, for a clean stop.
-    pub async fn settle(&self) {
-        runtime::witness(|| Event::Settling { charged_bytes: self.memory.charged_bytes() });
-        self.note_committed().await;
-        join_all(self.stores.iter().map(|owned| owned.store.settle())).await;
+        let _stores: Vec<_> =
+            (0..self.stores.len()).map(|store| runtime::spawn(self.clone().run_store(store, report.clone()))).collect();
+        std::future::pending().await
     }
 }

@@ -13,7 +13,12 @@ use std::{cmp::Ordering, collections::VecDeque};
 pub(super) struct Partition {
     pub role: Role,
     pub replica: Replica,
-    /// Which of the shard's stores holds it. It gets a place with its first batch.
+    /// Which of the shard's stores it belongs in, and which of the partition's copies it is.
+    pub store: usize,
+    pub copy: u32,
+    /// That store is offline, so it serves nothing whatever its role.
+    pub is_offline: bool,
+    /// It enters that store with its first batch.
     pub stored: Option<(usize, ReplicaId)>,
     /// The replica is as `replica` says once its store has got this far.
     pub changed_until: EntryNumber,
@@ -57,6 +62,7 @@ impl Partition {
     #[inline]
     pub fn marks_for(&self, believed: Option<LeaderEpoch>, from_follower: bool) -> Result<Marks, PartitionError> {
         let (leader_epoch, serves) = match &self.role {
+            _ if self.is_offline => return Err(PartitionError::Offline),
             Role::Leader(leader) => (leader.epoch, true),
             Role::Follower(follower) => (follower.epoch, from_follower && follower.is_in_sync),
             Role::Unclaimed => return Err(PartitionError::NotLeader),

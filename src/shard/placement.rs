@@ -3,14 +3,15 @@
 //! - Owners learn of a change before any front can route by it.
 
 use super::{
-    PartitionError, Route, Shard, View,
+    Found, PartitionError, Route, Shard, StoreSite, View,
+    copies::CopyKey,
     roles::{Assignment, Orders},
     view::Seat,
 };
 use crate::{
     config::{Settings, ThrottleRates, TopicConfig},
     controller::LogEnd,
-    mailbox::{Address, Mailbox},
+    mailbox::Mailbox,
     metadata::{Delta, Image, Topic},
     types::{Offset, PartitionKey},
 };
@@ -27,20 +28,19 @@ struct Placement {
     settings: Arc<Settings>,
     view: View,
     /// Stored partitions that no image has named yet.
-    unclaimed: BTreeMap<PartitionKey, Address>,
+    unclaimed: BTreeMap<PartitionKey, Found>,
+    sites: Vec<StoreSite>,
     /// Each shard's replicas: the others, and the preferred leaders. Those cost most, so they are spread on their own.
     load: Vec<[usize; 2]>,
     orders: Vec<Orders>,
 }
 
 impl Publisher {
-    /// `stored` lists what each shard found in its stores.
-    pub fn new(mailbox: Rc<Mailbox>, settings: Arc<Settings>, stored: Vec<Vec<PartitionKey>>) -> Self {
-        let load = stored.iter().map(|keys| [keys.len(), 0]).collect();
-        let unclaimed =
-            mailbox.shards().zip(stored).flat_map(|(shard, keys)| keys.into_iter().map(move |key| (key, shard)));
-        let placement =
-            Placement { settings, view: View::empty(), unclaimed: unclaimed.collect(), load, orders: Vec::new() };
+    pub fn new(mailbox: Rc<Mailbox>, settings: Arc<Settings>, sites: Vec<StoreSite>, found: Vec<Found>) -> Self {
+        let mut load = vec![[0; 2]; settings.shards];
+        found.iter().for_each(|found| load[found.site.shard.number()][0] += 1);
+        let unclaimed = found.into_iter().map(|found| (found.key, found)).collect();
+        let placement = Placement { settings, view: View::empty(), sites, unclaimed, load, orders: Vec::new() };
         Self { mailbox, placement: placement.into() }
     }
 
@@ -84,8 +84,8 @@ impl Placement {
     fn place(&mut self, image: Arc<Image>, delta: Delta) -> Vec<Orders> {
         self.orders = vec![Orders::default(); self.load.len()];
         self.view.image = image.clone();
-        for (key, owner) in self.unclaimed.extract_if(.., |key, _| image.was_deleted(&key.topic)).collect::<Vec<_>>() {
-            self.unseat(key, Seat { owner, is_preferred: false }, PartitionError::Unknown);
+        for (_, found) in self.unclaimed.extract_if(.., |key, _| image.was_deleted(&key.topic)).collect::<Vec<_>>() {
+            self.discard(found);
         }
         for id in &delta.deleted_topics {
             let Some(route) = self.view.routes.remove(id) else { continue };
@@ -136,30 +136,36 @@ impl Placement {
             // The move that brought it here may have been in the metadata that was lost.
             (None, None) if state.predates_a_recovery() => return,
             (None, None) => {
-                if let Some(owner) = self.unclaimed.remove(&key) {
-                    self.unseat(key, Seat { owner, is_preferred: false }, PartitionError::NotLeader);
+                if let Some(found) = self.unclaimed.remove(&key) {
+                    self.discard(found);
                 }
                 return;
             }
         };
-        let assignment = Assignment { key, state: state.clone(), is_buffered: route.is_buffered() };
+        let assignment =
+            Assignment { key, state: state.clone(), is_buffered: route.is_buffered(), store: seat.store, copy: 0 };
         self.orders[seat.owner.number()].assign.push(assignment);
     }
 
     fn choose_seat(&mut self, key: PartitionKey, is_preferred: bool) -> Seat {
         let kind = usize::from(is_preferred);
-        let owner = match self.unclaimed.remove(&key) {
-            Some(owner) => {
-                self.load[owner.number()][0] -= 1;
-                owner
+        let site = match self.unclaimed.remove(&key) {
+            Some(Found { site, .. }) => {
+                self.load[site.shard.number()][0] -= 1;
+                site
             }
             None => {
-                let shards = self.load.iter().enumerate();
-                Address::shard(shards.min_by_key(|(_, load)| (load[kind], load[1 - kind])).expect("a shard").0)
+                let load = |site: &&StoreSite| self.load[site.shard.number()];
+                *self.sites.iter().min_by_key(|site| (load(site)[kind], load(site)[1 - kind])).expect("a store")
             }
         };
-        self.load[owner.number()][kind] += 1;
-        Seat { owner, is_preferred }
+        self.load[site.shard.number()][kind] += 1;
+        Seat { owner: site.shard, store: site.store, is_preferred }
+    }
+
+    fn discard(&mut self, Found { key, copy, site }: Found) {
+        self.load[site.shard.number()][0] -= 1;
+        self.orders[site.shard.number()].discard.push(CopyKey { key, store: site.store, copy });
     }
 
     fn unseat(&mut self, key: PartitionKey, seat: Seat, reason: PartitionError) {

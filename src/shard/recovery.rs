@@ -1,6 +1,9 @@
 //! Opens a shard's stores, and rebuilds its partitions from what they hold.
 
-use super::{Memory, OwnedStore, Shard, View, outbox::Outbox, partition::Partition, replication::Replication};
+use super::{
+    Found, Memory, Shard, StoreSite, View, copies::CopyKey, outbox::Outbox, partition::Partition,
+    replication::Replication, stores::OwnedStore,
+};
 use crate::{
     config::Settings,
     mailbox::Mailbox,
@@ -10,54 +13,77 @@ use crate::{
     types::PartitionKey,
 };
 use rustc_hash::FxHashMap;
-use std::{cell::Cell, path::PathBuf, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, path::PathBuf, rc::Rc, sync::Arc};
 
-/// The stores that a shard is dealt.
+/// A store that a shard is dealt.
+#[derive(Clone)]
 pub struct StorePlan {
-    /// Each one's directory, and whether it has to be made.
-    pub stores: Vec<(PathBuf, bool)>,
-    /// Of the whole broker. They share one disk's budget for padding.
-    pub store_count: usize,
+    pub path: PathBuf,
+    pub is_new: bool,
+    pub is_rotational: bool,
+    /// They share the disk's budget for padding.
+    pub stores_on_disk: usize,
+    /// They share the shard's memory.
+    pub stores_on_shard: usize,
 }
 
-impl Shard {
-    /// Also returns the partitions that its stores hold. None of them is led until the first view arrives.
-    pub async fn open(
-        mailbox: Rc<Mailbox>,
-        settings: Arc<Settings>,
-        plan: StorePlan,
-    ) -> Result<(Rc<Self>, Vec<PartitionKey>), StoreError> {
-        let memory = Memory::new(&settings);
-        crate::batch::limit_decoder_memory(memory.decoder_bytes());
+/// A shard's thread before it has a shard. Its stores open one by one, since some may fail or hang.
+pub struct Recovery {
+    mailbox: Rc<Mailbox>,
+    settings: Arc<Settings>,
+    opened: RefCell<BTreeMap<PathBuf, (Rc<Store>, Histories)>>,
+}
+
+type Histories = FxHashMap<ReplicaId, (PartitionKey, History)>;
+
+impl Recovery {
+    pub fn new(mailbox: Rc<Mailbox>, settings: Arc<Settings>) -> Self {
+        Self { mailbox, settings, opened: RefCell::default() }
+    }
+
+    pub async fn open_store(&self, plan: StorePlan) -> Result<(), StoreError> {
+        let (settings, memory) = (&self.settings, Memory::new(&self.settings));
         let options = Options {
             extent_bytes: settings.extent_bytes.try_into().expect("checked with the settings"),
             spare_extents: settings.spare_extents,
-            cache_bytes: memory.cache_bytes() / plan.stores.len(),
-            cold_bytes: memory.cold_bytes() / plan.stores.len(),
-            padding_bytes_per_second: settings.padding_bytes_per_second / plan.store_count as u64,
+            cache_bytes: memory.cache_bytes() / plan.stores_on_shard,
+            cold_bytes: memory.cold_bytes() / plan.stores_on_shard,
+            padding_bytes_per_second: settings.padding_bytes_per_second / plan.stores_on_disk as u64,
         };
-        let (mut stores, mut partitions, mut producer_count) = (Vec::new(), FxHashMap::default(), 0);
-        for (dir, is_new) in plan.stores {
-            if is_new {
-                Store::create(&dir, options).await?;
-            }
-            let (mut found, now_ms) = (FxHashMap::default(), runtime::wall_clock_ms());
-            let store = Store::open(&dir, options, |recovered| rebuild(&mut found, recovered, now_ms)).await?;
-            let replicas = Cell::new(found.len());
-            for (id, (key, history)) in found {
-                producer_count += history.producers.len();
+        if plan.is_new {
+            Store::create(&plan.path, options).await?;
+        }
+        let (mut found, now_ms) = (FxHashMap::default(), runtime::wall_clock_ms());
+        let store = Store::open(&plan.path, options, |recovered| rebuild(&mut found, recovered, now_ms)).await?;
+        self.opened.borrow_mut().insert(plan.path, (store, found));
+        Ok(())
+    }
+
+    /// Makes a shard of the stores at `paths`, which are its own among `sites`, in order. It drops the others.
+    /// Also returns the copies that they hold. Each is unclaimed until an assignment names it.
+    pub fn finish(&self, sites: Arc<[StoreSite]>, paths: Vec<PathBuf>) -> (Rc<Shard>, Vec<Found>) {
+        let (mailbox, settings, mut opened) = (self.mailbox.clone(), self.settings.clone(), self.opened.take());
+        let memory = Memory::new(&settings);
+        crate::batch::limit_decoder_memory(memory.decoder_bytes());
+        let (mut stores, mut unclaimed, mut found) = (Vec::new(), BTreeMap::new(), Vec::new());
+        for (&site, path) in sites.iter().filter(|site| site.shard == mailbox.address()).zip(paths) {
+            let (store, histories) = opened.remove(&path).expect("it has opened");
+            for (id, (key, history)) in histories {
+                let copy = 0;
                 let (log, committed) =
                     (Held { start: store.log_start(id), end: store.log_end(id) }, store.committed(id));
                 let replica = Replica::recovered(log, Held { start: committed.start, end: committed.end }, history);
-                let partition = Partition { replica, stored: Some((stores.len(), id)), ..Partition::default() };
-                assert!(partitions.insert(key, partition).is_none(), "partition {key} is stored twice");
+                let stored = Some((site.store, id));
+                let partition = Partition { replica, store: site.store, copy, stored, ..Partition::default() };
+                let twin = unclaimed.insert(CopyKey { key, store: site.store, copy }, partition);
+                assert!(twin.is_none(), "copy {copy} of partition {key} is stored twice in {}", path.display());
+                found.push(Found { key, copy, site });
             }
-            stores.push(OwnedStore { store, replicas, unsynced: Default::default(), unwritten: Default::default() });
+            stores.push(OwnedStore::new(store, site.directory));
         }
-        let keys = partitions.keys().copied().collect();
         let view = View::empty();
-        let shard = Self {
-            replication: Replication::new(&memory.replication_output),
+        let shard = Shard {
+            replication: Replication::new(&memory, settings.shards, &sites),
             outbox: Outbox::new(mailbox.shards().len()),
             mailbox,
             settings,
@@ -66,19 +92,21 @@ impl Shard {
             marks_changed: Default::default(),
             view: Arc::new(view).into(),
             view_changed: Default::default(),
+            sites,
             stores,
-            partitions: partitions.into(),
-            producer_count: producer_count.into(),
+            partitions: Default::default(),
+            unclaimed: unclaimed.into(),
+            producer_count: Default::default(),
             readers: Default::default(),
             appends: Default::default(),
             feeds: Default::default(),
             read_errors: Default::default(),
         };
-        Ok((Rc::new(shard), keys))
+        (Rc::new(shard), found)
     }
 }
 
-fn rebuild(found: &mut FxHashMap<ReplicaId, (PartitionKey, History)>, recovered: Recovered<'_>, now_ms: i64) {
+fn rebuild(found: &mut Histories, recovered: Recovered<'_>, now_ms: i64) {
     let decode = |mut state| envelope::decode(&mut state).expect("the store's checksum covers it");
     match recovered {
         Recovered::Replica { id, key, state } => {

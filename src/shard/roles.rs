@@ -2,6 +2,7 @@
 
 use super::{
     Event, PartitionError, Shard, View,
+    copies::CopyKey,
     news::News,
     partition::{Partition, Role},
 };
@@ -22,6 +23,8 @@ pub(super) struct Orders {
     pub assign: Vec<Assignment>,
     /// Their topic's deletion is committed, or their move to other brokers.
     pub delete: Vec<(PartitionKey, PartitionError)>,
+    /// Unclaimed copies to delete.
+    pub discard: Vec<CopyKey>,
 }
 
 #[derive(Clone)]
@@ -29,6 +32,9 @@ pub(super) struct Assignment {
     pub key: PartitionKey,
     pub state: Arc<metadata::Partition>,
     pub is_buffered: bool,
+    /// Which of the shard's stores holds the replica or is to hold it, and which copy there it is.
+    pub store: usize,
+    pub copy: u32,
 }
 
 impl Shard {
@@ -37,6 +43,7 @@ impl Shard {
         for (key, reason) in orders.delete {
             self.delete(key, reason);
         }
+        orders.discard.into_iter().for_each(|copy| self.discard(copy));
         let mut news = News::default();
         for assignment in orders.assign {
             self.assign(assignment, &mut news);
@@ -52,7 +59,7 @@ impl Shard {
         // An allocation for each shard, so that no two count references on one cache line.
         *self.view.borrow_mut() = Arc::new(view);
         self.view_changed.notify_all();
-        let partition_bytes = self.partitions.borrow().len() * PARTITION_BYTES;
+        let partition_bytes = (self.partitions.borrow().len() + self.unclaimed.borrow().len()) * PARTITION_BYTES;
         self.stores.iter().for_each(|owned| owned.store.lend_memory(partition_bytes / self.stores.len()));
     }
 
@@ -63,9 +70,10 @@ impl Shard {
         LogEnd { last_epoch, end }
     }
 
-    fn assign(&self, Assignment { key, state, is_buffered }: Assignment, news: &mut News) {
+    fn assign(&self, Assignment { key, state, is_buffered, store, copy }: Assignment, news: &mut News) {
+        self.claim(CopyKey { key, store, copy });
         let (own_id, mut partitions) = (self.settings.node_id, self.partitions.borrow_mut());
-        let partition = partitions.entry(key).or_default();
+        let partition = partitions.get_mut(&key).expect("it was claimed");
         partition.is_buffered = is_buffered;
         news.note(own_id, key, partition, &state);
         match &mut partition.role {
@@ -92,19 +100,6 @@ impl Shard {
         (partition.role, partition.role_since) = (role, runtime::now());
         self.dismiss_waiters(partition, PartitionError::NotLeader);
         self.stir(key, partition, usize::MAX);
-    }
-
-    fn delete(&self, key: PartitionKey, reason: PartitionError) {
-        let Some(mut partition) = self.partitions.borrow_mut().remove(&key) else { return };
-        if let Some((store, replica)) = partition.stored {
-            let owned = &self.stores[store];
-            owned.store.delete_replica(replica);
-            owned.replicas.update(|count| count - 1);
-        }
-        self.producer_count.update(|count| count - partition.replica.history.producers.len());
-        self.dismiss_waiters(&mut partition, reason);
-        self.dismiss_readers(&partition, reason);
-        self.wake_awaiting(&mut partition);
     }
 
     #[inline]

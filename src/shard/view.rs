@@ -29,6 +29,7 @@ pub struct Route {
 #[derive(Clone, Copy)]
 pub(super) struct Seat {
     pub owner: Address,
+    pub store: usize,
     /// Whether it was the preferred leader when it was placed.
     pub is_preferred: bool,
 }
@@ -58,6 +59,12 @@ impl Route {
     #[inline]
     pub fn owner(&self, index: i32) -> Option<Address> {
         Some((*self.seats.get(usize::try_from(index).ok()?)?)?.owner)
+    }
+
+    /// The owner, and which of its stores holds the replica.
+    #[inline]
+    pub(super) fn site(&self, index: i32) -> Option<(Address, usize)> {
+        (*self.seats.get(usize::try_from(index).ok()?)?).map(|seat| (seat.owner, seat.store))
     }
 
     /// Why a partition has no owner.

@@ -59,8 +59,10 @@ impl Shard {
         let (log_start, log_append_time) = (partition.replica.committed().start, batch.log_append_time());
         let is_buffered = partition.is_buffered;
         let is_leader_enough = is_buffered && matches!(&ack, Ack::Front(ticket) if ticket.acks == Acks::Leader);
-        let Some((epoch, hindrance)) = partition.leader().map(|leader| (leader.epoch, leader.hindrance())) else {
-            return self.refuse(partition, batch, ack, PartitionError::NotLeader, now_ms);
+        let (epoch, hindrance) = match &partition.role {
+            _ if partition.is_offline => return self.refuse(partition, batch, ack, PartitionError::Offline, now_ms),
+            Role::Leader(leader) => (leader.epoch, leader.hindrance()),
+            _ => return self.refuse(partition, batch, ack, PartitionError::NotLeader, now_ms),
         };
         match partition.replica.history.producers.check(batch.header()) {
             Ok(Verdict::Append) if may_overtake_first_batch(partition, batch.header()) => {
@@ -100,15 +102,11 @@ impl Shard {
         self.acknowledge(ack, Err(error));
     }
 
-    /// The partition's place, which it gets now if it has none.
+    /// Where the partition is stored. It enters its store now if it has not yet.
     #[inline]
     pub(super) fn stored(&self, key: PartitionKey, partition: &mut Partition) -> (usize, ReplicaId) {
-        *partition.stored.get_or_insert_with(|| {
-            let stores = self.stores.iter().enumerate();
-            let (store, owned) = stores.min_by_key(|(_, owned)| owned.replicas.get()).expect("a store");
-            owned.replicas.update(|count| count + 1);
-            (store, owned.store.create_replica(key))
-        })
+        let store = partition.store;
+        *partition.stored.get_or_insert_with(|| (store, self.stores[store].store.create_replica(key)))
     }
 }
 

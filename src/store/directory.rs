@@ -33,6 +33,15 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 /// Far more than elections add, and far less than a forced recovery does.
 const TERM_FLOOR_STEP: u64 = 1 << 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Online,
+    /// Offline until its I/O completes.
+    Hung,
+    /// Offline until the next start.
+    Failed,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
     #[error("{} holds Apache Kafka's data ({name}), which Penstock cannot read; set log.dirs to another directory", dir.display())]

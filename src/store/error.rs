@@ -1,7 +1,7 @@
 //! What can go wrong in a store.
 
 use super::envelope::EnvelopeError;
-use crate::types::Offset;
+use crate::{runtime::fs, types::Offset};
 use std::{
     io,
     path::{Path, PathBuf},
@@ -28,13 +28,11 @@ pub enum StoreError {
 
 impl StoreError {
     pub(super) fn is_out_of_space(&self) -> bool {
-        use io::ErrorKind::{QuotaExceeded, StorageFull};
-        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+        matches!(self, Self::Io { source, .. } if fs::is_out_of_space(source))
     }
 
-    /// Whether the process or the host has run out of descriptors, which passes.
     pub(super) fn is_out_of_descriptors(&self) -> bool {
-        matches!(self, Self::Io { source, .. } if matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)))
+        matches!(self, Self::Io { source, .. } if fs::is_out_of_descriptors(source))
     }
 }
 

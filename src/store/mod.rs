@@ -31,7 +31,7 @@ mod tests;
 mod traffic;
 mod windows;
 
-pub use directory::{Directory, DirectoryError};
+pub use directory::{Condition, Directory, DirectoryError};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
 pub use index::Retention;

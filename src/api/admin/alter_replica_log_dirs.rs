@@ -15,7 +15,7 @@ pub(super) async fn handle(context: &Context, request: AlterReplicaLogDirsReques
     let view = context.shard.view();
     let mut results = Vec::new();
     for dir in request.dirs {
-        let is_ours = Path::new(dir.path.as_str()) == context.settings().log_dir;
+        let is_ours = Path::new(dir.path.as_str()) == context.settings().log_dirs[0];
         for topic in dir.topics {
             let route = view.route(TopicRef::Name(&topic.name));
             let partitions = topic.partitions.iter().map(|&index| {

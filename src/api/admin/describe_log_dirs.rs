@@ -16,7 +16,7 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use std::{collections::BTreeSet, rc::Rc};
 
 pub(super) async fn handle(context: &Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
-    let (view, mailbox, dir) = (context.shard.view(), context.mailbox(), &context.settings().log_dir);
+    let (view, mailbox, dir) = (context.shard.view(), context.mailbox(), &context.settings().log_dirs[0]);
     let mut owned = vec![Vec::new(); context.settings().shards];
     for key in wanted(&view, &request) {
         view.owner(key).into_iter().for_each(|owner| owned[owner.number()].push(key));

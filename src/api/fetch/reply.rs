@@ -8,9 +8,6 @@ use crate::{
     shard::Marks,
 };
 
-/// A smaller piece costs less to copy than to send by reference.
-const REFERENCE_BYTES_MIN: usize = 2048;
-
 #[derive(Default)]
 pub(super) struct Reply {
     rows: Vec<Row>,
@@ -179,11 +176,7 @@ impl Row {
         let Some((answer, report)) = self.records else { return };
         let answer = cursors.feed.answer(answer);
         for piece in &answer.pieces[answer.reports[report].pieces.clone()] {
-            if piece.len() < REFERENCE_BYTES_MIN || answer.is_pinned {
-                out.own().extend_from_slice(piece);
-            } else {
-                out.push_reference(piece.clone());
-            }
+            out.push(piece, !answer.is_pinned);
         }
     }
 }

@@ -278,7 +278,7 @@ impl Shards for State {
 }
 
 async fn run(settings: Arc<Settings>, host: Host, state: Rc<State>) -> String {
-    let directory = Rc::new(Directory::open(&settings.log_dir, settings.node_id).await.unwrap());
+    let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await.unwrap());
     let listen = |port| Listener::bind(SocketAddr::new(host.ip(), port)).unwrap();
     let peers = listen(9092);
     let _accepting = runtime::spawn(async move {

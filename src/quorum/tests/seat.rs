@@ -120,7 +120,7 @@ impl Seat {
 }
 
 async fn serve(settings: Settings, ledger: &Ledger, inside: &Inside) -> Result<QuorumError, QuorumError> {
-    let directory = Rc::new(Directory::open(&settings.log_dir, settings.node_id).await?);
+    let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await?);
     let bind = |host: &str| Listener::bind(format!("{host}:{PORT}").parse().unwrap()).unwrap();
     let listener = settings.controller_listener.as_ref().map(|listener| bind(&listener.bind_host));
     let quorum = Quorum::open(&settings, directory, listener, drop).await?;

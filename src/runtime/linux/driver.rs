@@ -4,6 +4,7 @@ use super::{Linux, ring::Ring};
 use crate::runtime::{
     Instant, ThreadOptions,
     platform::{self, Platform, ThreadMain},
+    poll_again,
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, TaskQueueHandle};
@@ -21,6 +22,7 @@ use std::{
 
 const SLICE: Duration = Duration::from_micros(100);
 const SLEEPLESS_MAX: Duration = Duration::from_micros(400);
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(2);
 /// Tasks that keep waking each other get this many passes before I/O has its turn.
 const PASSES_MAX: usize = 32;
 
@@ -62,8 +64,11 @@ impl Runtime {
         let ring = RefCell::new(Ring::new()?);
         // glommio's own rings stay idle, so they and their locked memory are as small as it allows.
         let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0).ring_depth(8);
-        let (tasks, timers, deferred, doorbell) = Default::default();
-        Ok(Self { executor: builder.make()?, linux: Rc::new(Linux { ring, tasks, timers, deferred, doorbell }) })
+        let (tasks, timers, deferred, doorbell, closing) = Default::default();
+        Ok(Self {
+            executor: builder.make()?,
+            linux: Rc::new(Linux { ring, tasks, timers, deferred, doorbell, closing }),
+        })
     }
 
     fn run<T>(self, future: impl Future<Output = T>) -> T {
@@ -74,7 +79,7 @@ impl Runtime {
             linux.tasks.end_all().await;
             linux.doorbell.take();
             linux.deferred.take();
-            linux.ring.borrow_mut().drain();
+            linux.drain();
             output
         });
         platform::replace(None);
@@ -91,7 +96,7 @@ impl Linux {
             let mut settled = false;
             for _ in 0..PASSES_MAX {
                 let polls = self.tasks.polls.get();
-                next_pass().await;
+                poll_again().await;
                 if let Some(Some(output)) = futures_util::StreamExt::next(&mut main).now_or_never() {
                     return output;
                 }
@@ -104,6 +109,20 @@ impl Linux {
         }
     }
 
+    /// Waits for the operations that were abandoned, but not for a disk that hangs.
+    fn drain(&self) {
+        let (mut ring, deadline) = (self.ring.borrow_mut(), self.now() + DRAIN_TIME_MAX);
+        ring.turn(false);
+        loop {
+            self.closing.borrow_mut().drain(..).for_each(|file| ring.close(file));
+            if ring.is_drained() || self.now() >= deadline {
+                return;
+            }
+            ring.wake_at(deadline);
+            ring.turn(true);
+        }
+    }
+
     fn turn(&self, settled: bool, courtesy: &mut Courtesy) {
         let doorbell = self.doorbell.borrow();
         let mut ring = self.ring.borrow_mut();
@@ -113,6 +132,7 @@ impl Linux {
         if let Some(deadline) = self.timers.borrow().next_deadline().filter(|_| may_sleep) {
             ring.wake_at(deadline);
         }
+        self.closing.borrow_mut().drain(..).for_each(|file| ring.close(file));
         ring.turn(may_sleep);
         if let Some((_, waker)) = doorbell.as_ref().filter(|(doorbell, _)| doorbell.wake_up()) {
             waker.wake_by_ref();
@@ -151,19 +171,6 @@ impl Courtesy {
             std::thread::yield_now();
         }
     }
-}
-
-/// Goes to the back of glommio's run queue.
-async fn next_pass() {
-    let mut queued = false;
-    poll_fn(|context| {
-        if mem::replace(&mut queued, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
 }
 
 /// Counts polls, since glommio does not tell when its queue is empty.
@@ -212,7 +219,7 @@ impl Tasks {
         self.ending.set(true);
         while !self.running.borrow().is_empty() {
             self.running.borrow().iter().filter_map(|(_, waker)| waker.as_ref()).for_each(Waker::wake_by_ref);
-            next_pass().await;
+            poll_again().await;
         }
     }
 }

@@ -2,6 +2,7 @@
 //! and the thread sleeps only there.
 #![allow(unsafe_code)]
 
+pub(super) mod disks;
 mod driver;
 mod ring;
 mod signals;
@@ -40,6 +41,8 @@ struct Linux {
     timers: RefCell<Timers>,
     deferred: RefCell<Vec<Waker>>,
     doorbell: RefCell<Option<(Arc<Doorbell>, Waker)>>,
+    /// Files for the ring to close at its next turn. One may be dropped while the ring is borrowed.
+    closing: RefCell<Vec<OwnedFd>>,
 }
 
 fn borrow<T>(descriptor: i32, call: impl FnOnce(BorrowedFd<'_>) -> T) -> T {
@@ -141,7 +144,7 @@ impl Platform for Linux {
         Ok((host, port).to_socket_addrs()?.collect())
     }
 
-    fn resolve_blocks(&self) -> bool {
+    fn may_block(&self) -> bool {
         true
     }
 
@@ -164,7 +167,11 @@ impl Platform for Linux {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        dir.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        disks::list(dir)
+    }
+
+    fn device(&self, path: &Path) -> io::Result<super::fs::Device> {
+        disks::device(path)
     }
 
     fn space(&self, dir: &Path) -> io::Result<super::fs::Space> {
@@ -186,5 +193,10 @@ impl Platform for Linux {
     fn close(&self, descriptor: i32) {
         // SAFETY: the one owner of a descriptor closes it, once, when no operation holds it.
         drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
+    }
+
+    fn close_file(&self, file: i32) {
+        // SAFETY: as in `close`.
+        self.closing.borrow_mut().push(unsafe { OwnedFd::from_raw_fd(file) });
     }
 }

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::{
     io, mem,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd},
     sync::Arc,
     task::Waker,
     time::Duration,
@@ -28,6 +28,10 @@ const COMPLETION_ENTRIES: u32 = 4096;
 const IGNORED: u64 = u64::MAX;
 const TIMER: u64 = u64::MAX - 1;
 const WAKE_SENT: u64 = u64::MAX - 2;
+const CLOSED: u64 = u64::MAX - 3;
+/// Each call that blocks on a hung disk holds one of the kernel's workers. It allows four for each CPU unless told
+/// otherwise, which would leave none for the other disks' syncs. It starts them only as they are needed.
+const FILE_WORKERS_MAX: u32 = 1024;
 
 pub(super) struct Ring {
     ring: IoUring,
@@ -36,6 +40,7 @@ pub(super) struct Ring {
     lent: FxHashMap<u64, (Gather, Option<Box<Scratch>>)>,
     serial: u32,
     syncs: usize,
+    closes: usize,
     /// When the one timeout entry fires, and the time that it points to.
     timer: Option<Instant>,
     timer_spec: Box<Timespec>,
@@ -82,8 +87,20 @@ impl Ring {
             };
             io::Error::new(error.kind(), format!("cannot set up io_uring ({error}): {remedy}"))
         })?;
+        ring.submitter().register_iowq_max_workers(&mut [FILE_WORKERS_MAX, 0])?;
         let (in_flight, lent, timer_spec, spare_scratch, waking) = Default::default();
-        Ok(Self { ring, in_flight, lent, serial: 0, syncs: 0, timer: None, timer_spec, spare_scratch, waking })
+        Ok(Self {
+            ring,
+            in_flight,
+            lent,
+            serial: 0,
+            syncs: 0,
+            closes: 0,
+            timer: None,
+            timer_spec,
+            spare_scratch,
+            waking,
+        })
     }
 
     pub fn duplicate(&self) -> OwnedFd {
@@ -163,12 +180,15 @@ impl Ring {
         self.reap();
     }
 
-    /// Waits for every operation to end, once all have been abandoned.
-    pub fn drain(&mut self) {
-        self.turn(false);
-        while self.in_flight.iter().any(|(_, in_flight)| matches!(in_flight.state, State::Abandoned)) {
-            self.turn(true);
-        }
+    /// Whether all that nobody waits for is over.
+    pub fn is_drained(&self) -> bool {
+        self.closes == 0 && !self.in_flight.iter().any(|(_, in_flight)| matches!(in_flight.state, State::Abandoned))
+    }
+
+    /// Has one of the kernel's workers close it.
+    pub fn close(&mut self, file: OwnedFd) {
+        self.closes += 1;
+        self.push(&[opcode::Close::new(Fd(file.into_raw_fd())).build().flags(squeue::Flags::ASYNC).user_data(CLOSED)]);
     }
 
     fn new_id(&mut self) -> OperationId {
@@ -213,6 +233,10 @@ impl Ring {
                     self.timer = None;
                     continue;
                 }
+                CLOSED => {
+                    self.closes -= 1;
+                    continue;
+                }
                 WAKE_SENT => {
                     assert_eq!(result, -libc::EOWNERDEAD, "a thread that still runs could not be woken");
                     continue;
@@ -241,7 +265,7 @@ impl Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // Operations are left only after a panic, and the kernel may still be using their buffers.
+        // Operations are left only after a panic or on a disk that hangs, and the kernel may still be using their buffers.
         if !self.in_flight.is_empty() {
             mem::forget(mem::take(&mut self.in_flight));
         }

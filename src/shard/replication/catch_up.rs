@@ -44,10 +44,11 @@ impl Shard {
         // Only the first may exceed its share, so a frame is too large by one batch at most.
         let read = |(number, ColdRead { stored: (store, id), offsets, .. }): (usize, &ColdRead)| {
             let limit = Limit { bytes: bytes_max / reads.len(), at_least_one: number == 0 };
-            self.stores[*store].store.read(*id, offsets.clone(), limit)
+            let owned = &self.stores[*store];
+            owned.read_for_follower(self.settings.replica_stall_max / 2, owned.store.read(*id, offsets.clone(), limit))
         };
         let found = join_all(reads.iter().enumerate().map(read)).await;
-        let was_too_wide = found.iter().any(|batches| batches.as_ref().is_ok_and(Vec::is_empty));
+        let was_too_wide = found.iter().any(|batches| matches!(batches, Some(Ok(batches)) if batches.is_empty()));
         reads.iter().zip(found).for_each(|(read, batches)| self.take_cold_read(outbound, read, batches, frame));
         if was_too_wide {
             *width = (*width / 4).max(1);
@@ -61,7 +62,7 @@ impl Shard {
         &self,
         outbound: &Outbound,
         read: &ColdRead,
-        batches: Result<Vec<Bytes>, ReadError>,
+        batches: Option<Result<Vec<Bytes>, ReadError>>,
         frame: &mut Frame,
     ) {
         let (ColdRead { tag, offsets, .. }, mut partitions) = (read, self.partitions.borrow_mut());
@@ -72,7 +73,8 @@ impl Shard {
             && (member.stream.attempt, member.stream.wanted(replica)) == (tag.attempt, Some(outbound.lane))
         {
             match batches {
-                Ok(mut batches) => {
+                None => member.stream.rest(),
+                Some(Ok(mut batches)) => {
                     let before = frame.payload_bytes;
                     frame.pieces.append(&mut batches);
                     frame.append(*tag, offsets.start, &mut member.stream, replica);
@@ -83,7 +85,7 @@ impl Shard {
                         member.stream.switch_to(Lane::Live);
                     }
                 }
-                Err(error) => {
+                Some(Err(error)) => {
                     self.report(tag.key, error);
                     member.stream.rest();
                 }

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
 use std::rc::Rc;
 
-/// The items of one frame that are for one shard.
+/// The items of one frame that are for one shard and one directory.
 pub(super) struct Delivery {
     pub leader: BrokerId,
     /// Each with the start of its payload.
@@ -43,6 +43,10 @@ impl Shard {
             if !matches!(&partition.role, Role::Follower(follower) if follower.follows(delivery.leader, tag.epoch)) {
                 continue;
             }
+            if partition.is_offline {
+                answers.push(Answer { tag, outcome: Outcome::Refused });
+                continue;
+            }
             let payload = &delivery.payloads[start..][..payload_bytes as usize];
             let (producers, log_start) = (partition.replica.history.producers.len(), partition.replica.log_start());
             let outcome = match body {
@@ -62,8 +66,13 @@ impl Shard {
         self.limit_producers(now_ms);
         async move {
             for (owned, goal) in self.stores.iter().zip(goals) {
-                owned.store.until_written(goal.written).await;
-                owned.store.until_durable(goal.durable).await;
+                let reached = async {
+                    owned.store.until_written(goal.written).await;
+                    owned.store.until_durable(goal.durable).await;
+                };
+                if owned.while_online(reached).await.is_none() {
+                    answers.iter_mut().for_each(|answer| answer.outcome = Outcome::Refused);
+                }
             }
             answers
         }

@@ -10,9 +10,6 @@ use crate::{
 };
 use bytes::Bytes;
 
-/// A smaller piece costs less to copy than to send by reference.
-const REFERENCE_BYTES_MIN: usize = 2048;
-
 #[derive(Default)]
 pub(super) struct Frame {
     items: Vec<Item>,
@@ -54,13 +51,7 @@ impl Frame {
     /// Moves it into `out`, and leaves it empty.
     pub fn finish(&mut self, out: &mut Gather, by_reference: bool) {
         replication::put_frame(&self.items, self.payload_bytes, out.own());
-        for piece in self.pieces.drain(..) {
-            if by_reference && piece.len() >= REFERENCE_BYTES_MIN {
-                out.push_reference(piece);
-            } else {
-                out.own().extend_from_slice(&piece);
-            }
-        }
+        self.pieces.drain(..).for_each(|piece| out.push(&piece, by_reference));
         self.items.clear();
         (self.listed_pieces, self.payload_bytes) = (0, 0);
     }

@@ -48,8 +48,9 @@ impl Shard {
     }
 
     fn tick(&self, key: PartitionKey, partition: &mut Partition, patience: Patience) {
-        let mut is_busy = false;
-        if let Role::Leader(leader) = &mut partition.role {
+        // A leader whose own disk is stuck blames no follower.
+        let mut is_busy = partition.leader().is_some() && self.stores[partition.store].is_stuck();
+        if !is_busy && let Role::Leader(leader) = &mut partition.role {
             let hindrance = leader.hindrance();
             is_busy = leader.tick(&partition.replica, patience);
             if leader.hindrance() != hindrance {

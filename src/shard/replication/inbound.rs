@@ -1,13 +1,16 @@
-//! The follower's end of a link. It routes each frame's items to their owners, and replies when all have answered.
+//! The follower's end of a link. It routes each frame's items to their owners, and passes their answers on.
 
-use super::{PING_INTERVAL, SILENCES_MAX, follow::Delivery, throttle::Side};
+use super::{PING_INTERVAL, SILENCES_MAX, credit::DISK_PATIENCE, follow::Delivery, throttle::Side};
 use crate::{
     mailbox::Address,
     net::{Input, InputError, Link},
-    peer::replication::{self, Body, Hello, ITEMS_MAX, Item, Reply, Welcome},
+    peer::replication::{self, Answer, Body, Hello, ITEMS_MAX, Item, Outcome, Reply, Welcome},
     protocol::TopicRef,
     replica::Lane,
-    runtime::{self, sync::Signal},
+    runtime::{
+        self,
+        sync::{Signal, oneshot},
+    },
     shard::{Route, Shard, View},
     store::envelope::{self, EnvelopeError},
     types::{BrokerId, PartitionKey},
@@ -18,6 +21,7 @@ use futures_util::{
     future::{LocalBoxFuture, join_all, select},
     stream::FuturesUnordered,
 };
+use smallvec::SmallVec;
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
@@ -72,6 +76,15 @@ struct Inbound<'a> {
     is_busy: Cell<bool>,
 }
 
+/// The items of one frame that are for one directory.
+struct Share {
+    directory: usize,
+    bytes: usize,
+    deliveries: Vec<(Address, Delivery)>,
+}
+
+type Shares = SmallVec<[Share; 2]>;
+
 impl Shard {
     /// Serves a connection that has opened with `hello`, until it ends.
     pub async fn follow_link(self: &Rc<Self>, link: &Link, hello: Hello) -> Result<(), LinkError> {
@@ -109,23 +122,59 @@ impl<'a> Inbound<'a> {
                 continue;
             }
             self.is_busy.set(true);
-            memory.replication_unsynced.has_room().await;
+            self.deliver(items, frame.slice_ref(payloads), self.lane != Lane::Live).await;
             self.is_busy.set(false);
-            self.deliver(items, frame.slice_ref(payloads), true);
             drop(frame);
             // The owners take their copies first, so that the buffer can be used again.
-            poll_once_more().await;
+            runtime::poll_again().await;
             input.end_overdraft();
         }
         Ok(())
     }
 
-    fn deliver(&self, items: Vec<Item>, payloads: Bytes, ends_frame: bool) {
+    /// Each directory's items are answered on their own, so that one disk holds up no other.
+    async fn deliver(&self, items: Vec<Item>, payloads: Bytes, ends_frame: bool) {
+        let (shard, credits) = (self.shard, &self.shard.replication.credits);
+        let (shares, throttled_bytes) = self.share_out(&items, &payloads);
+        // The receiver resolves when the last clone of the sender is dropped.
+        let (unanswered, answered) = ends_frame.then(oneshot::<()>).map(|(from, to)| (Rc::new(from), to)).unzip();
+        for Share { directory, bytes, deliveries } in shares {
+            if !credits.await_room(directory).await {
+                let items = deliveries.iter().flat_map(|(_, delivery)| &delivery.items);
+                let answers = items.map(|(item, _)| Answer { tag: item.tag, outcome: Outcome::Refused }).collect();
+                self.expect(async { Reply { ends_frame: false, answers } });
+                continue;
+            }
+            let held = (credits.take(directory, bytes), unanswered.clone());
+            let follow = |(owner, delivery)| shard.mailbox.call(owner, |shard: Rc<Shard>| shard.follow(delivery));
+            let answers = join_all(deliveries.into_iter().map(follow));
+            self.expect(async move {
+                let answers = answers.await.into_iter().reduce(|mut all, mut more| {
+                    all.append(&mut more);
+                    all
+                });
+                drop(held);
+                Reply { ends_frame: false, answers: answers.unwrap_or_default() }
+            });
+        }
+        let Some(answered) = answered else { return };
+        self.expect(async move {
+            match credits.has_several() {
+                true => drop(runtime::timeout(DISK_PATIENCE, answered).await),
+                false => drop(answered.await),
+            }
+            if throttled_bytes > 0 {
+                shard.throttle(Side::Follower, throttled_bytes).await;
+            }
+            Reply { ends_frame, answers: Vec::new() }
+        });
+    }
+
+    /// Sorts items by directory and owner. Also gives the bytes that count against this broker's rate.
+    fn share_out(&self, items: &[Item], payloads: &Bytes) -> (Shares, usize) {
         let (shard, leader, view) = (self.shard, self.leader, self.shard.view());
-        let credit = shard.memory.replication_unsynced.force(payloads.len() + items.len() * size_of::<Item>());
-        let mut deliveries = Vec::<(Address, Delivery)>::new();
-        let (mut route, mut start, mut throttled_bytes) = (None::<&Route>, 0, 0);
-        for item in &items {
+        let (mut shares, mut route, mut start, mut throttled_bytes) = (Shares::new(), None::<&Route>, 0, 0);
+        for item in items {
             let (key, at) = (item.tag.key, start);
             start += item.payload_bytes as usize;
             if matches!(item.body, Body::Ask(_)) && is_ahead(&view, item) {
@@ -134,32 +183,27 @@ impl<'a> Inbound<'a> {
             }
             route = route.filter(|route| route.id == key.topic).or_else(|| view.route(TopicRef::Id(key.topic)));
             // Otherwise the leader is behind, and will hear of it from the controller.
-            let Some((route, owner)) = route.and_then(|route| Some((route, route.owner(key.index)?))) else { continue };
+            let Some((route, (owner, store))) = route.and_then(|it| Some((it, it.site(key.index)?))) else { continue };
             if self.lane == Lane::Throttled
                 && route.config.follower_throttled.contains(key.index, shard.settings.node_id)
             {
                 throttled_bytes += item.payload_bytes as usize;
             }
+            let directory = shard.replication.credits.directory_of(owner.number(), store);
+            let known = shares.iter().position(|share| share.directory == directory).unwrap_or_else(|| {
+                shares.push(Share { directory, bytes: 0, deliveries: Vec::new() });
+                shares.len() - 1
+            });
+            let Share { bytes, deliveries, .. } = &mut shares[known];
+            *bytes += item.payload_bytes as usize + size_of::<Item>();
             let known = deliveries.iter().position(|(known, _)| *known == owner).unwrap_or_else(|| {
-                let items = Vec::with_capacity(items.len().div_ceil(shard.settings.shards));
+                let items = Vec::with_capacity(items.len().div_ceil(shard.sites().len()));
                 deliveries.push((owner, Delivery { leader, items, payloads: payloads.clone() }));
                 deliveries.len() - 1
             });
             deliveries[known].1.items.push((*item, at));
         }
-        let follow = |(owner, delivery)| shard.mailbox.call(owner, |shard: Rc<Shard>| shard.follow(delivery));
-        let answers = join_all(deliveries.into_iter().map(follow));
-        self.expect(async move {
-            let answers = answers.await.into_iter().reduce(|mut all, mut more| {
-                all.append(&mut more);
-                all
-            });
-            drop(credit);
-            if throttled_bytes > 0 {
-                shard.throttle(Side::Follower, throttled_bytes).await;
-            }
-            Reply { ends_frame, answers: answers.unwrap_or_default() }
-        });
+        (shares, throttled_bytes)
     }
 
     /// Replies start in the order that they are added, so the frames reach their owners in order.
@@ -186,12 +230,13 @@ impl<'a> Inbound<'a> {
 
     async fn unpark(&self) -> Result<(), LinkError> {
         loop {
-            self.shard.view_changed().await;
-            let view = self.shard.view();
+            let (changed, view) = (self.shard.view_changed(), self.shard.view());
             let due: Vec<_> = self.parked.borrow_mut().extract_if(.., |_, item| !is_ahead(&view, item)).collect();
+            drop(view);
             for some in due.chunks(ITEMS_MAX) {
-                self.deliver(some.iter().map(|(_, item)| *item).collect(), Bytes::new(), false);
+                self.deliver(some.iter().map(|(_, item)| *item).collect(), Bytes::new(), false).await;
             }
+            changed.await;
         }
     }
 
@@ -217,17 +262,4 @@ fn is_ahead(view: &View, item: &Item) -> bool {
         None => !view.image.was_deleted(&key.topic),
     };
     item.payload_bytes == 0 && is_unknown()
-}
-
-/// Lets the other futures of this task run, without waiting for the ring's next turn.
-async fn poll_once_more() {
-    let mut has_waited = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
 }

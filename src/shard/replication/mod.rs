@@ -4,6 +4,7 @@
 
 mod answers;
 mod catch_up;
+mod credit;
 mod follow;
 mod frame;
 mod in_sync;
@@ -17,7 +18,7 @@ pub use inbound::LinkError;
 pub(super) use throttle::Throttles;
 
 use super::{
-    Shard,
+    Memory, Shard, StoreSite,
     partition::{Partition, Role},
 };
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
     replica::{Lane, Member, Replica},
     runtime::{
         self, OncePerSecond, Task,
-        sync::{Budget, Notify, Signal},
+        sync::{Notify, Signal},
     },
     types::{BrokerId, PartitionKey},
 };
@@ -42,6 +43,7 @@ pub(super) struct Replication {
     links: RefCell<FxHashMap<(BrokerId, Lane), Rc<Outbound>>>,
     linked: Notify,
     output: Output,
+    credits: credit::Credits,
     ticking: Agenda<Vec<PartitionKey>>,
     unnoted: Agenda<Vec<PartitionKey>>,
     proposed: Agenda<BTreeSet<PartitionKey>>,
@@ -64,9 +66,11 @@ impl<Keys: Extend<PartitionKey>> Agenda<Keys> {
 }
 
 impl Replication {
-    pub fn new(output: &Budget) -> Self {
+    pub fn new(memory: &Memory, shards: usize, sites: &[StoreSite]) -> Self {
         let (links, linked, ticking, unnoted, proposed, warnings, notices) = Default::default();
-        Self { links, linked, output: Output::new(output), ticking, unnoted, proposed, warnings, notices }
+        let output = Output::new(&memory.replication_output);
+        let credits = credit::Credits::new(&memory.replication_unsynced, shards, sites);
+        Self { links, linked, output, credits, ticking, unnoted, proposed, warnings, notices }
     }
 }
 
@@ -186,7 +190,8 @@ impl Shard {
         let note = |_, partition: &mut Partition| {
             partition.is_unnoted = false;
             let committed = partition.replica.committed();
-            if let Some((store, replica)) = partition.stored.filter(|(store, _)| !self.stores[*store].store.is_full()) {
+            let has_room = !partition.is_offline && !self.stores[partition.store].store.is_full();
+            if let Some((store, replica)) = partition.stored.filter(|_| has_room) {
                 self.stores[store].store.note_committed(replica, committed.start..committed.end);
             }
         };

@@ -37,7 +37,7 @@ pub(super) struct Outbound {
     /// Partitions with something to send. It is kept only while the link is up.
     pub queue: RefCell<VecDeque<PartitionKey>>,
     pub ready: Signal,
-    /// Frames that have no reply yet.
+    /// Frames that the follower has yet to end. The live lane does not count them.
     pub unanswered: Cell<usize>,
     pub wants_ping: Cell<bool>,
     is_up: Cell<bool>,

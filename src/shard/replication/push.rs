@@ -29,7 +29,9 @@ impl Shard {
                 Lane::CatchUp | Lane::Throttled => self.fill_cold(outbound, &mut cold_reads, &mut frame).await,
             };
             if outbound.wants_ping.take() || !frame.is_empty() {
-                outbound.unanswered.update(|count| count + usize::from(!frame.is_empty()));
+                outbound
+                    .unanswered
+                    .update(|count| count + usize::from(outbound.lane != Lane::Live && !frame.is_empty()));
                 self.send_frame(link, &mut frame).await?;
             }
             if frame.throttled_bytes > 0 {
