@@ -19,6 +19,11 @@ pub enum ClusterError {
     Level(#[from] UnsupportedLevel),
     #[error(transparent)]
     Directory(#[from] DirectoryError),
+    #[error(
+        "{0} is offline, and no controller has recorded that within log.dir.failure.timeout.ms. Stopping, so that \
+         other brokers can lead its partitions"
+    )]
+    Unreported(String),
 }
 
 /// The controller's reason to turn a broker away.

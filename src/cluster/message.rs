@@ -2,7 +2,7 @@
 
 use super::Rejection;
 use crate::controller::{Command, LogEnd, Registration, Reply};
-use crate::metadata::Record;
+use crate::metadata::{LogDir, Record};
 use crate::peer::Address;
 use crate::quorum::{NewVoter, QuorumState, Term, VoterError};
 use crate::types::{BrokerId, ClusterId, DirectoryId, PartitionKey};
@@ -19,6 +19,8 @@ pub enum ToBroker {
     Voters(Voters),
     /// This node is the active controller. Until it is, it keeps the broker waiting.
     Welcome(Welcome),
+    /// Answers `Recall`.
+    Remembered(Memory),
     Registered,
     Rejected(Rejection),
     /// Answers a heartbeat.
@@ -42,8 +44,14 @@ pub enum ToBroker {
 
 #[derive(Archive, Serialize, Deserialize)]
 pub enum ToController {
+    /// Asks what the metadata says of this broker. It may come once, before `Register`.
+    Recall(BrokerId),
     Register(Box<Application>),
-    Heartbeat(Progress),
+    Heartbeat {
+        progress: Progress,
+        /// `None` while no directory is online, since the whole broker is then stuck.
+        offline: Option<Vec<DirectoryId>>,
+    },
     Request {
         request: u64,
         what: Request,
@@ -52,7 +60,8 @@ pub enum ToController {
     Present,
     LogEnds {
         question: u64,
-        ends: Vec<LogEnd>,
+        /// `None` for a replica on a directory that is not online.
+        ends: Vec<Option<LogEnd>>,
     },
 }
 
@@ -61,6 +70,14 @@ pub struct Welcome {
     pub cluster: ClusterId,
     pub controller: BrokerId,
     pub term: Term,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+pub struct Memory {
+    /// As the broker last had them. Empty if it is not registered.
+    pub directories: Vec<LogDir>,
+    /// Its registration should list the copies that it has.
+    pub doubts_places: bool,
 }
 
 #[derive(Archive, Serialize, Deserialize)]
@@ -110,7 +127,12 @@ impl Request {
             self,
             Self::Stop
                 | Self::DescribeQuorum
-                | Self::Command(Command::CatchUp(_) | Command::ChangeInSync(_) | Command::ReserveProducerIds(_))
+                | Self::Command(
+                    Command::CatchUp(_)
+                        | Command::ChangeInSync(_)
+                        | Command::SwitchPlaces(_)
+                        | Command::ReserveProducerIds(_)
+                )
         )
     }
 }

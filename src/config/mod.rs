@@ -3,6 +3,7 @@
 //! - One table of keys feeds parsing, DescribeConfigs and `docs/configuration.md`.
 //! - A key is honoured, ignored with a notice, or refused. None is dropped in silence.
 
+mod cordon;
 mod error;
 mod key;
 mod layers;
@@ -22,6 +23,7 @@ mod topic;
 mod validate;
 mod values;
 
+pub use cordon::{CORDONED_LOG_DIRS, Cordon};
 pub use error::{ConfigError, LoadError, Origin};
 pub use key::Kind;
 pub use layers::{Described, Source, Synonym, describe_broker, describe_cluster, describe_topic};

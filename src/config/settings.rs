@@ -7,7 +7,7 @@ use super::quorum::{Node, QuorumAddress};
 use super::screen::{self, Notice};
 use super::table::{NO_PLUGINS, RACK_AWARE_SELECTOR};
 use super::values::Values;
-use super::{LoadError, Origin, Overrides, error::excerpt, providers};
+use super::{Cordon, LoadError, Origin, Overrides, error::excerpt, providers};
 use crate::{host, types::BrokerId};
 use std::path::{Path, PathBuf};
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
@@ -38,6 +38,10 @@ pub struct Settings {
     /// About how long a silent Raft leader lasts.
     pub election_timeout: Duration,
     pub controlled_shutdown: bool,
+    /// How long a directory may be offline before the controller has recorded it.
+    pub directory_report_timeout: Duration,
+    /// What this node's file says. Admin clients can override it.
+    pub cordon: Cordon,
     pub auto_leader_rebalance: bool,
     pub leader_imbalance_check_interval: Duration,
     pub replica_lag_max: Duration,
@@ -156,6 +160,7 @@ impl Settings {
         if !extent_bytes.is_multiple_of(4096) {
             return Err(values.invalid("store.extent.bytes", "expected a multiple of 4096"));
         }
+        let cordon = Cordon::in_file(&values, &machine.working_dir, std::slice::from_ref(&log_dir))?;
         let mut derived = Overrides::from([
             ("node.id".into(), node_id.to_string()),
             ("broker.id".into(), node_id.to_string()),
@@ -184,6 +189,8 @@ impl Settings {
             heartbeat_interval,
             election_timeout: values.millis("controller.quorum.election.timeout.ms"),
             controlled_shutdown: values.get("controlled.shutdown.enable"),
+            directory_report_timeout: values.millis("log.dir.failure.timeout.ms"),
+            cordon,
             auto_leader_rebalance: values.get("auto.leader.rebalance.enable"),
             leader_imbalance_check_interval: values.seconds("leader.imbalance.check.interval.seconds"),
             replica_lag_max: values.millis("replica.lag.time.max.ms"),

@@ -1,11 +1,13 @@
 //! A broker's life: it registers, may be fenced and unfenced, stops, and may be unregistered.
 
-use super::draft::Remains;
+use super::directories::apply_cordon;
+use super::draft::{Draft, Remains};
 use super::{Controller, Policy, Refusal};
-use crate::config::Settings;
-use crate::metadata::{Broker, Endpoint, METADATA_VERSION, Profile, Record};
-use crate::types::{BrokerId, DirectoryId};
+use crate::config::{Cordon, Settings};
+use crate::metadata::{Broker, Endpoint, LogDir, METADATA_VERSION, Partition, Place, Profile, Record};
+use crate::types::{BrokerId, DirectoryId, PartitionKey};
 use rkyv::{Archive, Deserialize, Serialize};
+use std::{mem::take, sync::Arc};
 
 /// A replica takes about 1 KiB, and replicas may have a quarter of a broker's memory.
 const MEMORY_BYTES_PER_REPLICA: u64 = 4 * 1024;
@@ -18,11 +20,14 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     pub peer_listener: String,
     pub memory_bytes: u64,
-    pub directory: DirectoryId,
+    pub directories: Vec<LogDir>,
+    /// Those on which every process since the last one that registered has synced all that it wrote.
+    pub clean_directories: Vec<DirectoryId>,
+    /// All that it has stored, if the controller [doubts](super::doubts_places) their places.
+    pub copies: Vec<(PartitionKey, Place)>,
+    pub cordon: Cordon,
     /// Random, and new for each process.
     pub incarnation: u128,
-    /// Every process since the last one that registered has synced all that it wrote.
-    pub stopped_cleanly: bool,
     pub feature_levels: (i16, i16),
     pub min_in_sync: Option<u16>,
     pub buffered: bool,
@@ -30,7 +35,8 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub fn new(settings: &Settings, directory: DirectoryId, incarnation: u128, stopped_cleanly: bool) -> Self {
+    /// What is known before its directories are open.
+    pub fn new(settings: &Settings, incarnation: u128) -> Self {
         let endpoints = settings.listeners.iter().map(|listener| Endpoint {
             listener: listener.name.clone(),
             host: listener.advertised_host.clone(),
@@ -42,9 +48,11 @@ impl Registration {
             endpoints: endpoints.collect(),
             peer_listener: settings.peer_listener.clone(),
             memory_bytes: settings.memory_bytes as u64,
-            directory,
+            directories: Vec::new(),
+            clean_directories: Vec::new(),
+            copies: Vec::new(),
+            cordon: settings.cordon.clone(),
             incarnation,
-            stopped_cleanly,
             feature_levels: Profile::of(settings).feature_levels,
             min_in_sync: settings.min_in_sync,
             buffered: settings.buffered,
@@ -58,7 +66,8 @@ impl Registration {
             id: self.id,
             epoch,
             incarnation: self.incarnation,
-            directory: self.directory,
+            directories: self.directories,
+            cordon_in_file: self.cordon,
             rack: self.rack,
             endpoints: self.endpoints,
             peer_listener: self.peer_listener,
@@ -79,29 +88,34 @@ impl Registration {
 
 impl Controller {
     /// Makes the broker live, and gives its epoch. A new process inherits no leadership and no place in an ISR.
-    pub fn register_broker(&mut self, registration: Registration) -> Result<i64, Refusal> {
-        let (id, stopped_cleanly) = (registration.id, registration.stopped_cleanly);
+    pub fn register_broker(&mut self, mut registration: Registration) -> Result<i64, Refusal> {
+        let id = registration.id;
+        let (clean, copies) = (take(&mut registration.clean_directories), take(&mut registration.copies));
         let mut broker = registration.into_broker(self.image.next_broker_epoch());
         broker.endpoint(&broker.peer_listener).ok_or(Refusal::NoPeerEndpoint(id))?;
         if let Some(level) = self.image.feature_level(METADATA_VERSION) {
             broker.profile.check_level(level)?;
         }
-        let remains = match self.image.brokers.get(&id).filter(|last| last.directory == broker.directory) {
-            Some(last) if last.incarnation == broker.incarnation => {
+        let mut kept = Vec::new();
+        if let Some(last) = self.image.brokers.get(&id) {
+            if last.incarnation == broker.incarnation {
                 let epoch = last.epoch;
                 self.unfence(id);
                 return Ok(epoch);
             }
-            Some(_) if stopped_cleanly => Remains::Everything,
-            Some(last) => {
+            for directory in broker.directories.iter().filter(|directory| last.directory(directory.id).is_some()) {
+                let is_clean = clean.contains(&directory.id);
+                kept.push((directory.id, if is_clean { Remains::Everything } else { Remains::Synced }));
                 // What it lost depends on the file that it crashed with.
-                broker.buffered |= last.buffered;
-                Remains::Synced
+                broker.buffered |= last.buffered && !is_clean;
             }
-            None => Remains::Nothing,
-        };
+        }
+        apply_cordon(&self.image, &mut broker);
         let epoch = broker.epoch;
-        self.change_broker(id, Record::RegisterBroker(Box::new(broker)), Some(remains));
+        self.change_broker(id, Some(&kept), |this| {
+            this.record(Record::RegisterBroker(Box::new(broker)));
+            this.recover_places(id, &copies);
+        });
         self.choose_first_level();
         Ok(epoch)
     }
@@ -125,31 +139,42 @@ impl Controller {
         if !self.image.brokers.get(&id).ok_or(Refusal::NotRegistered(id))?.fenced {
             return Err(Refusal::BrokerIsLive(id));
         }
-        self.change_broker(id, Record::UnregisterBroker(id), Some(Remains::Nothing));
+        self.change_broker(id, Some(&[]), |this| this.record(Record::UnregisterBroker(id)));
         Ok(())
     }
 
-    fn mark(&mut self, id: BrokerId, edit: impl FnOnce(&mut Broker)) {
+    pub(super) fn mark(&mut self, id: BrokerId, edit: impl FnOnce(&mut Broker)) {
         let Some(current) = self.image.brokers.get(&id) else { return };
         let mut broker = Broker::clone(current);
         edit(&mut broker);
         if broker != **current {
-            self.change_broker(id, Record::RegisterBroker(Box::new(broker)), None);
+            self.change_broker(id, None, |this| this.record(Record::RegisterBroker(Box::new(broker))));
         }
     }
 
-    /// `remains` is `None` if the broker's process is the same.
-    fn change_broker(&mut self, id: BrokerId, record: Record, remains: Option<Remains>) {
-        let policy = Policy::of_cluster(&self.image);
-        self.record(record);
+    /// Brings the partitions into line with `change`. If that ends the broker's process, `kept` says what remains on
+    /// each directory, and nothing remains on any other.
+    fn change_broker(&mut self, id: BrokerId, kept: Option<&[(DirectoryId, Remains)]>, change: impl FnOnce(&mut Self)) {
+        let (policy, before) = (Policy::of_cluster(&self.image), self.image.brokers.get(&id).cloned());
+        change(self);
         let policy_changed = Policy::of_cluster(&self.image) != policy;
-        if policy_changed || self.image.load(id).replicas > 0 {
-            self.revise(|revision| {
-                revision.sweep(
-                    |partition| policy_changed || partition.replicas.contains(&id),
-                    |draft| remains.into_iter().for_each(|remains| draft.end_process(id, remains)),
-                );
-            });
+        if !policy_changed && self.image.load(id).replicas == 0 {
+            return;
         }
+        let after = self.image.brokers.get(&id).cloned();
+        let standing = |broker: &Option<Arc<Broker>>, place: Place| {
+            let broker = broker.as_ref()?;
+            Some((broker.epoch, broker.fenced, broker.stopping, broker.directory(place.directory)?.is_online))
+        };
+        // A lost replica may have been waiting for a usable directory.
+        let is_affected = |place| standing(&after, place).is_none_or(|now| standing(&before, place) != Some(now));
+        let end_process = |draft: &mut Draft| {
+            if let Some((kept, place)) = kept.zip(draft.partition.place(id)) {
+                let kept = kept.iter().find(|(directory, _)| *directory == place.directory);
+                draft.end_process(id, kept.map_or(Remains::Nothing, |(_, remains)| *remains));
+            }
+        };
+        let affected = |partition: &Partition| policy_changed || partition.place(id).is_some_and(is_affected);
+        self.revise(|revision| revision.sweep(affected, end_process));
     }
 }

@@ -1,7 +1,7 @@
 //! What a broker can ask of the active controller. These types cross the network.
 
 use super::{
-    ConfigChange, Controller, ElectionKind, FeatureUpdate, Growth, InSyncChange, Move, NewTopic, Refusal,
+    ConfigChange, Controller, ElectionKind, FeatureUpdate, Growth, InSyncChange, Move, NewTopic, Refusal, SwitchPlace,
     TopicOutcomes, TopicRef, TopicSummary,
 };
 use crate::types::BrokerId;
@@ -81,6 +81,8 @@ commands! {
     UpdateFeatures { pub updates: Vec<FeatureUpdate>, pub validate_only: bool } -> Result<(), Refusal>;
     /// The leader learns each outcome from its image.
     ChangeInSync(Vec<InSyncChange>) -> ();
+    /// A switch that has been made already succeeds again. One that is refused has not been made.
+    SwitchPlaces(Vec<SwitchPlace>) -> Outcomes;
     ReserveProducerIds() -> Range<i64>;
 }
 
@@ -116,6 +118,7 @@ impl Controller {
                 self.change_in_sync(&changes);
                 Reply::ChangeInSync(())
             }
+            Command::SwitchPlaces(SwitchPlaces(switches)) => Reply::SwitchPlaces(self.switch_places(&switches)),
             Command::ReserveProducerIds(ReserveProducerIds) => Reply::ReserveProducerIds(self.reserve_producer_ids()),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use super::{Controller, MIN_IN_SYNC, Outcomes, Policy, Refusal, UNCLEAN_ELECTION};
-use crate::config::{ConfigError, Edit, Overrides, Scope};
+use crate::config::{CORDONED_LOG_DIRS, ConfigError, Cordon, Edit, Overrides, Scope};
 use crate::metadata::{ConfigTarget, Image, Record, Topic};
 use crate::types::BrokerId;
 use rkyv::{Archive, Deserialize, Serialize};
@@ -71,6 +71,10 @@ impl Controller {
         if overrides == *current {
             return Ok(());
         }
+        if let Some(list) = overrides.get(CORDONED_LOG_DIRS).filter(|list| current.get(CORDONED_LOG_DIRS) != Some(list))
+        {
+            check_cordon(&self.image, target, list)?;
+        }
         match target {
             ConfigTarget::Topic(id) => {
                 let topic = |image: &Image| image.topic(&id).cloned().expect("found by its name");
@@ -85,9 +89,11 @@ impl Controller {
                     "Set {key} on a topic or on the whole cluster, not on one broker."
                 )));
             }
-            ConfigTarget::Broker(_) | ConfigTarget::Cluster => {
+            ConfigTarget::Broker(id) => {
                 self.record_policy(Record::SetConfig { target, overrides });
+                self.follow_cordon(id);
             }
+            ConfigTarget::Cluster => self.record_policy(Record::SetConfig { target, overrides }),
         }
         Ok(())
     }
@@ -99,6 +105,15 @@ fn refusal(scope: Scope, error: &ConfigError) -> Refusal {
         (Scope::Topic, _) | (_, ConfigError::NotAList { .. }) => Refusal::Config(error.to_string()),
         (Scope::Broker, _) => Refusal::BrokerConfig(error.to_string()),
     }
+}
+
+fn check_cordon(image: &Image, target: ConfigTarget, list: &str) -> Result<(), Refusal> {
+    let ConfigTarget::Broker(id) = target else {
+        return Err(Refusal::BrokerConfig(format!("Set {CORDONED_LOG_DIRS} on one broker, not on the whole cluster.")));
+    };
+    let paths: Vec<_> = image.brokers[&id].directories.iter().map(|directory| &directory.path).collect();
+    let checked = Cordon::parse(list).check(&paths);
+    checked.map_err(|reason| Refusal::BrokerConfig(format!("{CORDONED_LOG_DIRS} is not valid: {reason}.")))
 }
 
 pub(super) fn check_size(overrides: &Overrides) -> Result<(), Refusal> {

@@ -3,15 +3,16 @@
 
 use super::Policy;
 use super::elections::Contest;
-use crate::metadata::{Image, Partition};
+use super::gains::Gains;
+use crate::metadata::{Image, Partition, Place};
 use crate::types::{BrokerId, LeaderEpoch};
 
 pub(super) struct Draft<'a> {
     pub image: &'a Image,
     pub policy: Policy,
     pub partition: Partition,
-    /// The leader's process is gone, so the leader epoch rises even if the same broker leads again.
-    leader_lost: bool,
+    /// The leader epoch rises even if the same broker leads again.
+    ends_epoch: bool,
     lossy: bool,
     touched: bool,
 }
@@ -26,12 +27,17 @@ pub(super) enum Remains {
 
 impl<'a> Draft<'a> {
     pub fn new(image: &'a Image, policy: Policy, partition: Partition) -> Self {
-        Self { image, policy, partition, leader_lost: false, lossy: false, touched: false }
+        Self { image, policy, partition, ends_epoch: false, lossy: false, touched: false }
     }
 
     /// Makes the partition epoch rise even if nothing else changes.
     pub fn touch(&mut self) {
         self.touched = true;
+    }
+
+    /// Makes every stream from the leader start afresh.
+    pub fn end_epoch(&mut self) {
+        self.ends_epoch = true;
     }
 
     /// For a topic that stops being buffered. What was committed until now may still be unsynced, and so be lost.
@@ -53,7 +59,7 @@ impl<'a> Draft<'a> {
         let partition = &mut self.partition;
         if partition.leader == Some(broker) {
             partition.leader = None;
-            self.leader_lost = true;
+            self.ends_epoch = true;
         }
         let was_complete = remove(&mut partition.in_sync, broker) | remove(&mut partition.eligible, broker);
         match remains {
@@ -74,26 +80,30 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Keeps only `replicas`, in that order.
+    /// Keeps only `replicas`, in that order. A newcomer gets its place when the draft is settled.
     pub fn set_replicas(&mut self, replicas: Vec<BrokerId>) {
         for list in self.lists() {
             list.retain(|id| replicas.contains(id));
         }
-        self.partition.replicas = replicas;
+        let places = replicas.iter().map(|&id| self.partition.place(id).unwrap_or(Place::NOWHERE)).collect();
+        (self.partition.replicas, self.partition.places) = (replicas, places);
     }
 
-    /// The state that follows `before`, or `None` if it stays. `choose` picks a leader among equally safe ones.
-    pub fn settle(mut self, before: &Partition, choose: impl FnOnce(&[BrokerId]) -> BrokerId) -> Option<Partition> {
-        let image = self.image;
-        if !self.partition.in_sync.iter().all(|&id| image.is_active(id)) {
-            self.set_in_sync(self.active(&self.partition.in_sync));
+    /// The state that follows `before`, or `None` if it stays. `gains` picks among equally safe leaders and places.
+    pub fn settle(mut self, before: &Partition, gains: &mut Gains) -> Option<Partition> {
+        if !self.partition.in_sync.iter().all(|&id| self.image.is_fit(id, &self.partition)) {
+            self.set_in_sync(self.fit(&self.partition.in_sync));
         }
         self.finish_reassignment();
         self.sort_lists();
         if self.partition.leader.is_none_or(|leader| !self.partition.in_sync.contains(&leader)) {
-            self.replace_leader(choose);
+            if self.policy.unclean_election || self.partition.unclean_asked {
+                self.find_places(gains, true);
+            }
+            self.replace_leader(gains);
             self.finish_reassignment();
         }
+        self.find_places(gains, self.partition.leader.is_some());
         self.partition.min_in_sync = self.policy.min_in_sync_of(self.partition.replication_factor());
         if self.partition.in_sync.len() >= self.partition.min_in_sync.into() {
             self.clear_eligible();
@@ -101,15 +111,17 @@ impl<'a> Draft<'a> {
         self.into_next(before)
     }
 
-    fn replace_leader(&mut self, choose: impl FnOnce(&[BrokerId]) -> BrokerId) {
-        let former = self.partition.leader.take();
+    fn replace_leader(&mut self, gains: &mut Gains) {
+        let (image, former) = (self.image, self.partition.leader.take());
         let preferred = self.partition.replicas.first().copied();
-        let choose = |ids: &[BrokerId]| preferred.filter(|id| ids.contains(id)).unwrap_or_else(|| choose(ids));
+        let mut choose = |ids: &[BrokerId]| {
+            preferred.filter(|id| ids.contains(id)).unwrap_or_else(|| gains.choose_leader(image, ids))
+        };
         if !self.partition.in_sync.is_empty() {
             self.partition.leader = Some(choose(&self.partition.in_sync));
-        } else if let eligible @ [_, ..] = &self.active(&self.partition.eligible)[..] {
+        } else if let eligible @ [_, ..] = &self.fit(&self.partition.eligible)[..] {
             self.elect(choose(eligible), false);
-        } else if let Some(stopping) = former.filter(|id| self.image.brokers.get(id).is_some_and(|b| !b.fenced)) {
+        } else if let Some(stopping) = former.filter(|&id| image.is_online(id, &self.partition)) {
             self.elect(stopping, false);
         } else if let Some(contest) = Contest::of(self.image, self.policy, &self.partition)
             && let [only] = contest.candidates[..]
@@ -124,7 +136,7 @@ impl<'a> Draft<'a> {
             (next.unclean_asked, next.rewound) = (false, false);
         }
         let replica_removed = before.replicas.iter().any(|id| !next.replicas.contains(id));
-        if self.leader_lost || next.leader != before.leader || replica_removed {
+        if self.ends_epoch || next.leader != before.leader || replica_removed {
             next.leader_epoch.0 += 1;
         }
         if self.lossy {
@@ -133,8 +145,8 @@ impl<'a> Draft<'a> {
         (self.touched || next != *before).then(|| Partition { partition_epoch: before.partition_epoch + 1, ..next })
     }
 
-    fn active(&self, ids: &[BrokerId]) -> Vec<BrokerId> {
-        ids.iter().copied().filter(|&id| self.image.is_active(id)).collect()
+    fn fit(&self, ids: &[BrokerId]) -> Vec<BrokerId> {
+        ids.iter().copied().filter(|&id| self.image.is_fit(id, &self.partition)).collect()
     }
 
     fn clear_eligible(&mut self) {

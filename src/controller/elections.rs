@@ -9,7 +9,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 pub struct Election {
     pub key: PartitionKey,
     pub leader_epoch: LeaderEpoch,
-    /// Some may be down. They are waited for, but not for ever.
+    /// Some may be down or offline. They are waited for, but not for ever.
     pub candidates: Vec<BrokerId>,
 }
 
@@ -35,8 +35,9 @@ impl Contest {
     pub fn of(image: &Image, policy: Policy, partition: &Partition) -> Option<Self> {
         let Partition { replicas, eligible, last_known_eligible, rewound, .. } = partition;
         let contest = |admits: &dyn Fn(&BrokerId) -> bool, witnesses: &[BrokerId], lossy| {
-            let candidates = replicas.iter().copied().filter(|id| admits(id) && image.brokers.contains_key(id));
-            let possible = witnesses.iter().any(|&id| image.is_active(id));
+            let may_have_a_log = |id: &BrokerId| image.directory_of(*id, partition).is_some();
+            let candidates = replicas.iter().copied().filter(|id| admits(id) && may_have_a_log(id));
+            let possible = witnesses.iter().any(|&id| image.is_fit(id, partition));
             possible.then(|| Self { candidates: candidates.collect(), lossy, witnesses: witnesses.to_vec() })
         };
         let restarted = |lossy| {
@@ -92,7 +93,7 @@ impl Controller {
                         && partition.leader_epoch == election.leader_epoch
                         && let Some(contest) = Contest::of(image, draft.policy, partition)
                         && contest.candidates.iter().all(|id| election.candidates.contains(id))
-                        && let Some(winner) = winner(image, &contest, answers, waited)
+                        && let Some(winner) = winner(image, partition, &contest, answers, waited)
                     {
                         draft.elect(winner, contest.lossy);
                     }
@@ -102,9 +103,15 @@ impl Controller {
     }
 }
 
-fn winner(image: &Image, contest: &Contest, answers: &[(BrokerId, i64, LogEnd)], waited: bool) -> Option<BrokerId> {
+fn winner(
+    image: &Image,
+    partition: &Partition,
+    contest: &Contest,
+    answers: &[(BrokerId, i64, LogEnd)],
+    waited: bool,
+) -> Option<BrokerId> {
     let answer_of = |&id: &BrokerId| {
-        let broker = image.brokers.get(&id).filter(|broker| broker.is_active())?;
+        let broker = image.brokers.get(&id).filter(|_| image.is_fit(id, partition))?;
         let &(.., log) = answers.iter().find(|&&(from, epoch, _)| (from, epoch) == (id, broker.epoch))?;
         Some((log, contest.witnesses.contains(&id), id))
     };

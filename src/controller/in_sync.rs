@@ -41,8 +41,9 @@ impl InSyncChange {
     fn acceptable(&self, image: &Image, partition: &Partition) -> Option<Vec<BrokerId>> {
         let is_sound = |id: &BrokerId| {
             image.brokers.get(id).is_some_and(|broker| {
-                // No fenced or stopping broker may join (KIP-841).
-                self.in_sync.contains(&(*id, broker.epoch)) && (broker.is_active() || partition.in_sync.contains(id))
+                // No fenced or stopping broker may join (KIP-841), nor a replica on an offline directory.
+                let is_welcome = image.is_fit(*id, partition) || partition.in_sync.contains(id);
+                self.in_sync.contains(&(*id, broker.epoch)) && is_welcome
             })
         };
         let members: Vec<_> = partition.replicas.iter().copied().filter(is_sound).collect();

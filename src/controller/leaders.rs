@@ -4,7 +4,7 @@ use super::draft::Draft;
 use super::revision::Revision;
 use super::{Controller, Refusal, find_partition};
 use crate::metadata::Partition;
-use crate::types::PartitionKey;
+use crate::types::{BrokerId, PartitionKey};
 use rkyv::{Archive, Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -74,14 +74,20 @@ impl ElectionKind {
 
 impl Draft<'_> {
     fn prefer(&mut self) -> Result<(), Refusal> {
-        let Partition { replicas, in_sync, leader, .. } = &mut self.partition;
-        let preferred = replicas.first().filter(|&id| in_sync.contains(id) && self.image.is_active(*id));
-        *leader = Some(*preferred.ok_or(Refusal::PreferredNotInSync)?);
+        let Partition { replicas, in_sync, .. } = &self.partition;
+        let preferred = replicas.first().filter(|&id| in_sync.contains(id) && self.image.is_fit(*id, &self.partition));
+        self.partition.leader = Some(*preferred.ok_or(Refusal::PreferredNotInSync)?);
         Ok(())
     }
 
     fn allow_unclean(&mut self) -> Result<(), Refusal> {
-        if !self.partition.replicas.iter().any(|&id| self.image.is_active(id)) {
+        let (image, partition) = (self.image, &self.partition);
+        let can_lead = |&id: &BrokerId| match image.directory_of(id, partition) {
+            Some(_) => image.is_fit(id, partition),
+            // It is lost, and would start again on another directory.
+            None => image.is_active(id) && image.brokers[&id].takes_replicas(),
+        };
+        if !partition.replicas.iter().any(can_lead) {
             return Err(Refusal::NoLiveReplica);
         }
         self.partition.unclean_asked = true;

@@ -1,14 +1,17 @@
-//! Which brokers hold the replicas of new partitions, and in what state those begin.
+//! Which brokers and directories hold the replicas of new partitions, and in what state those begin.
 
 use super::draft::Draft;
+use super::gains::Gains;
 use super::policy::expected_brokers;
-use super::revision::Gains;
 use super::spread::spread;
 use super::{Policy, Refusal};
-use crate::metadata::{Image, Partition, Record};
+use crate::metadata::{Image, Partition, Place, Record, shortest_period};
 use crate::types::{BrokerId, LeaderEpoch, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// A topic repeats its places after about this many partitions. Up to eight directories divide it evenly.
+const PLACES_PERIOD: usize = 840;
 
 /// New partitions that have passed every check: `count` of them, cycling through `pattern`.
 pub(super) struct Placement {
@@ -28,6 +31,8 @@ pub enum AssignmentError {
     NoLiveReplica,
     #[error("The assignment names broker {0}, which is not registered.")]
     UnknownBroker(BrokerId),
+    #[error("The assignment names broker {0}, whose log directories are all cordoned or offline.")]
+    Cordoned(BrokerId),
     #[error("The assignment names broker {0} twice for one partition.")]
     RepeatedBroker(BrokerId),
     #[error("The assignment gives a partition {found} replica(s), where the others have {expected}.")]
@@ -44,7 +49,11 @@ impl Placement {
         if replicas > image.brokers.len() {
             return Err(Refusal::Starting { asked, registered });
         }
-        let mut brokers: Vec<_> = image.brokers.values().map(|broker| &**broker).collect();
+        let mut brokers: Vec<_> =
+            image.brokers.values().map(|broker| &**broker).filter(|it| it.takes_replicas()).collect();
+        if replicas > brokers.len() {
+            return Err(Refusal::Cordoned { asked, usable: brokers.len() as u32 });
+        }
         let active = brokers.iter().filter(|broker| broker.is_active()).count();
         if active == 0 {
             return Err(Refusal::NoLiveBroker);
@@ -72,13 +81,33 @@ impl Placement {
     /// Every replica begins with all that is committed, which is nothing. Those that are down leave the ISR at once.
     pub fn into_record(self, image: &Image, topic: TopicId, policy: Policy) -> Record {
         let mut gains = Gains::default();
-        let pattern = self.pattern.into_iter().map(|replicas| {
-            let ideal = Partition::new(replicas);
-            let draft = Draft::new(image, policy, ideal.clone());
-            let settled = draft.settle(&ideal, |candidates| gains.choose(image, candidates)).unwrap_or(ideal);
+        let pattern = self.with_places(image, &mut gains).into_iter().map(|ideal| {
+            let settled = Draft::new(image, policy, ideal.clone()).settle(&ideal, &mut gains).unwrap_or(ideal);
             Partition { leader_epoch: LeaderEpoch(0), partition_epoch: 0, ..settled }
         });
         Record::AddPartitions { topic, count: self.count, pattern: pattern.collect() }
+    }
+
+    /// The pattern, lengthened as far as it takes to even out each broker's directories.
+    fn with_places(&self, image: &Image, gains: &mut Gains) -> Vec<Partition> {
+        let count = self.count as usize;
+        let length = count.min(PLACES_PERIOD.next_multiple_of(self.pattern.len()));
+        let place = |(position, replicas): (usize, &Vec<BrokerId>)| {
+            let repeats = (count - position).div_ceil(length);
+            let places = replicas.iter().enumerate().map(|(rank, &id)| {
+                let directory = gains.choose_directory(image, id, rank == 0, repeats);
+                Place::new(directory.expect("each broker was found to have room"), 0)
+            });
+            Partition { places: places.collect(), ..Partition::new(replicas.clone()) }
+        };
+        let mut pattern: Vec<_> = self.pattern.iter().cycle().take(length).enumerate().map(place).collect();
+        let period = shortest_period(&pattern);
+        // The leaders of a short pattern could not be spread evenly over the brokers that stand in for one that is down.
+        let period = period * self.pattern.len().div_ceil(period);
+        if length == count || length.is_multiple_of(period) {
+            pattern.truncate(period);
+        }
+        pattern
     }
 
     fn fitting(self, image: &Image) -> Result<Self, Refusal> {
@@ -106,6 +135,9 @@ pub(super) fn check_replicas(image: &Image, replicas: &[BrokerId]) -> Result<(),
 
 /// The broker must be registered.
 pub(super) fn check_room(image: &Image, broker: BrokerId, added: usize) -> Result<(), Refusal> {
+    if !image.brokers[&broker].takes_replicas() {
+        return Err(AssignmentError::Cordoned(broker).into());
+    }
     let replicas_max = image.brokers[&broker].replicas_max;
     if image.load(broker).replicas + added > replicas_max as usize {
         return Err(Refusal::BrokerFull { broker, replicas_max });

@@ -32,6 +32,12 @@ pub enum Refusal {
     ReplicationFactor { asked: i16, brokers: u32 },
     #[error("The topic needs {asked} brokers, and only {registered} have started so far.")]
     Starting { asked: i16, registered: u32 },
+    #[error("The topic needs {asked} broker(s), and only {usable} have a directory that is online and not cordoned.")]
+    Cordoned { asked: i16, usable: u32 },
+    #[error("The replica, its place or its broker has changed since the move began.")]
+    StaleSwitch,
+    #[error("The directory is offline or cordoned.")]
+    UnusableDirectory,
     #[error("Every broker is fenced or stopping.")]
     NoLiveBroker,
     #[error(transparent)]
@@ -54,7 +60,7 @@ pub enum Refusal {
     ElectionNotNeeded,
     #[error("The preferred replica is not in sync.")]
     PreferredNotInSync,
-    #[error("No replica of the partition is on a live broker.")]
+    #[error("No replica of the partition is online.")]
     NoLiveReplica,
     #[error("Broker {0} is not registered, so it cannot be unregistered.")]
     NotRegistered(BrokerId),

@@ -2,8 +2,9 @@
 
 use super::Policy;
 use super::draft::Draft;
+use super::gains::Gains;
 use crate::metadata::{Image, Partition, Record, Topic};
-use crate::types::{BrokerId, PartitionKey, TopicId};
+use crate::types::{PartitionKey, TopicId};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ptr, rc::Rc};
 
@@ -14,25 +15,6 @@ pub(super) struct Revision<'a> {
     topic: Option<(TopicId, Policy)>,
     changed: BTreeMap<PartitionKey, Rc<Partition>>,
     gains: Gains,
-}
-
-/// The leaderships that each broker has gained in this revision.
-#[derive(Default)]
-pub(super) struct Gains {
-    in_topic: FxHashMap<BrokerId, usize>,
-    in_all: FxHashMap<BrokerId, usize>,
-}
-
-impl Gains {
-    /// Evens out each topic first, since one may carry all the traffic, and then the brokers' totals.
-    pub fn choose(&mut self, image: &Image, candidates: &[BrokerId]) -> BrokerId {
-        let gained = |gains: &FxHashMap<_, _>, id| gains.get(&id).copied().unwrap_or(0);
-        let burden = |&id: &BrokerId| (gained(&self.in_topic, id), image.load(id).leaders + gained(&self.in_all, id));
-        let chosen = candidates.iter().copied().min_by_key(burden).expect("a candidate");
-        *self.in_topic.entry(chosen).or_default() += 1;
-        *self.in_all.entry(chosen).or_default() += 1;
-        chosen
-    }
 }
 
 impl<'a> Revision<'a> {
@@ -49,7 +31,7 @@ impl<'a> Revision<'a> {
         let before = self.changed.get(&key).map(Rc::as_ref).or_else(|| topic.partition(key.index))?;
         let mut draft = Draft::new(image, policy, before.clone());
         let outcome = edit(&mut draft);
-        if let Some(next) = draft.settle(before, |candidates| self.gains.choose(image, candidates)) {
+        if let Some(next) = draft.settle(before, &mut self.gains) {
             self.changed.insert(key, Rc::new(next));
         }
         Some(outcome)
@@ -58,18 +40,14 @@ impl<'a> Revision<'a> {
     /// Changes each partition of `topic` that is `affected`. This revision must not have changed any of them yet.
     pub fn sweep_topic(&mut self, topic: &Topic, affected: impl Fn(&Partition) -> bool, edit: impl Fn(&mut Draft)) {
         let (image, policy) = (self.image, self.enter(topic));
-        // Partitions that share a value share its fate, unless there was a leader to choose.
+        // Partitions that share a value share its fate, unless there was something to choose.
         let mut fates = FxHashMap::<*const Partition, Option<Rc<Partition>>>::default();
         for (key, before) in topic.keyed().filter(|(_, partition)| affected(partition)) {
             let next = fates.get(&ptr::from_ref(before)).cloned().unwrap_or_else(|| {
-                let (mut draft, mut had_choice) = (Draft::new(image, policy, before.clone()), false);
+                let (mut draft, choices) = (Draft::new(image, policy, before.clone()), self.gains.choices);
                 edit(&mut draft);
-                let next = draft.settle(before, |candidates| {
-                    had_choice = true;
-                    self.gains.choose(image, candidates)
-                });
-                let next = next.map(Rc::new);
-                if !had_choice {
+                let next = draft.settle(before, &mut self.gains).map(Rc::new);
+                if self.gains.choices == choices {
                     fates.insert(before, next.clone());
                 }
                 next
@@ -90,7 +68,7 @@ impl<'a> Revision<'a> {
         match self.topic {
             Some((id, policy)) if id == topic.id => policy,
             _ => {
-                self.gains.in_topic.clear();
+                self.gains.begin_topic();
                 self.topic.insert((topic.id, self.cluster.for_topic(&topic.name, &topic.config))).1
             }
         }

@@ -1,10 +1,10 @@
 //! What the controller would otherwise have to walk every partition to learn.
 
 use super::Partition;
-use crate::types::{BrokerId, PartitionKey};
+use crate::types::{BrokerId, DirectoryId, PartitionKey};
 use imbl::{OrdMap, OrdSet};
 
-/// How many partitions a broker holds, is the preferred leader of, and leads.
+/// How many partitions a broker or directory holds, is the preferred leader of, and leads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub replicas: usize,
@@ -14,13 +14,22 @@ pub struct Load {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Census {
-    /// Holds no broker without replicas.
-    pub loads: OrdMap<BrokerId, Load>,
+    /// Holds no directory without replicas. A lost one counts for as long as a place names it.
+    pub loads: OrdMap<(BrokerId, DirectoryId), Load>,
     pub leaderless: OrdSet<PartitionKey>,
     pub reassigning: OrdSet<PartitionKey>,
 }
 
 impl Census {
+    pub fn load(&self, broker: BrokerId) -> Load {
+        let directories = self.loads.range((broker, DirectoryId(0))..=(broker, DirectoryId(u128::MAX)));
+        directories.fold(Load::default(), |sum, (_, load)| Load {
+            replicas: sum.replicas + load.replicas,
+            preferred: sum.preferred + load.preferred,
+            leaders: sum.leaders + load.leaders,
+        })
+    }
+
     pub fn add(&mut self, key: PartitionKey, partition: &Partition) {
         self.count(partition, 1);
         if partition.leader.is_none() {
@@ -42,7 +51,7 @@ impl Census {
     }
 
     pub fn replace(&mut self, key: PartitionKey, old: &Partition, new: &Partition) {
-        if (old.leader, &old.replicas, old.is_reassigning()) != (new.leader, &new.replicas, new.is_reassigning()) {
+        if (old.leader, old.is_reassigning()) != (new.leader, new.is_reassigning()) || old.placed().ne(new.placed()) {
             self.remove(key, old);
             self.add(key, new);
         }
@@ -50,13 +59,13 @@ impl Census {
 
     fn count(&mut self, partition: &Partition, change: isize) {
         let step = |count: &mut usize, applies: bool| *count = count.saturating_add_signed(change * applies as isize);
-        for (position, &broker) in partition.replicas.iter().enumerate() {
-            let load = self.loads.entry(broker).or_default();
+        for (position, (broker, place)) in partition.placed().enumerate() {
+            let load = self.loads.entry((broker, place.directory)).or_default();
             step(&mut load.replicas, true);
             step(&mut load.preferred, position == 0);
             step(&mut load.leaders, partition.leader == Some(broker));
             if load.replicas == 0 {
-                self.loads.remove(&broker);
+                self.loads.remove(&(broker, place.directory));
             }
         }
     }

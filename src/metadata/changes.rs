@@ -20,7 +20,8 @@ pub struct PartitionChanges {
     pub(super) topics: Vec<(TopicId, Vec<(i32, u16)>)>,
 }
 
-/// A partition's next state, with its epochs counted from the present ones. No lossy epoch means that it stays.
+/// A partition's next state, with its epochs counted from the present ones. A lossy epoch or places that it
+/// lacks stay as they are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Archive, Serialize, Deserialize)]
 pub(super) struct Step(Partition);
 
@@ -31,6 +32,7 @@ impl Step {
             leader_epoch: since(new.leader_epoch),
             partition_epoch: new.partition_epoch - old.partition_epoch,
             lossy_epoch: new.lossy_epoch.filter(|_| new.lossy_epoch != old.lossy_epoch).map(since),
+            places: if new.places == old.places { Vec::new() } else { new.places.clone() },
             ..new.clone()
         })
     }
@@ -41,6 +43,7 @@ impl Step {
             leader_epoch: after(self.0.leader_epoch),
             partition_epoch: old.partition_epoch.saturating_add(self.0.partition_epoch),
             lossy_epoch: self.0.lossy_epoch.map(after).or(old.lossy_epoch),
+            places: if self.0.places.is_empty() { old.places.clone() } else { self.0.places.clone() },
             ..self.0.clone()
         }
     }

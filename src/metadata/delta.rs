@@ -8,13 +8,13 @@ pub struct Delta {
     /// Created, grown or reconfigured; any of their partitions may have changed too. Once settled, each is in the new
     /// image, and is listed once.
     pub changed_topics: Vec<TopicId>,
-    /// Given another leader, ISR, minimum or set of replicas. Once settled, they are sorted, each is in the new image,
+    /// Given another leader, ISR, minimum, place or set of replicas. Once settled, they are sorted, each is in the new image,
     /// and none belongs to one of `changed_topics`.
     pub changed_partitions: Vec<PartitionKey>,
     pub deleted_topics: Vec<TopicId>,
     /// The overrides of a broker or of the cluster changed, which may affect every topic.
     pub configs_changed: bool,
-    /// A broker came, went, restarted, or was fenced or unfenced.
+    /// A broker came, went, restarted, or was fenced or unfenced, or one of its directories changed.
     pub brokers_changed: bool,
 }
 

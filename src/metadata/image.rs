@@ -8,7 +8,7 @@ use super::census::Census;
 use super::tombstones::Tombstones;
 use super::{Broker, Load, Partition, Profile, Topic};
 use crate::config::Overrides;
-use crate::types::{BrokerId, ClusterId, PartitionKey, ProducerId, TopicId};
+use crate::types::{BrokerId, ClusterId, DirectoryId, PartitionKey, ProducerId, TopicId};
 use imbl::OrdMap;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -96,7 +96,11 @@ impl Image {
     }
 
     pub fn load(&self, broker: BrokerId) -> Load {
-        self.census.loads.get(&broker).copied().unwrap_or_default()
+        self.census.load(broker)
+    }
+
+    pub fn directory_load(&self, broker: BrokerId, directory: DirectoryId) -> Load {
+        self.census.loads.get(&(broker, directory)).copied().unwrap_or_default()
     }
 
     pub fn leaderless(&self) -> impl Iterator<Item = PartitionKey> {

@@ -1,7 +1,7 @@
 //! What the cluster knows of its brokers and voters.
 
-use super::LEVELS;
-use crate::config::Settings;
+use super::{LEVELS, LogDir, Partition};
+use crate::config::{Cordon, Settings};
 use crate::types::{BrokerId, DirectoryId};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -12,8 +12,10 @@ pub struct Broker {
     pub epoch: i64,
     /// The random number by which the process names itself.
     pub incarnation: u128,
-    /// Another one means that the broker has lost its data.
-    pub directory: DirectoryId,
+    /// Offline ones too. The ids change only with the process.
+    pub directories: Vec<LogDir>,
+    /// In force unless its dynamic settings name another.
+    pub cordon_in_file: Cordon,
     pub rack: Option<String>,
     /// Never empty.
     pub endpoints: Vec<Endpoint>,
@@ -37,6 +39,21 @@ impl Broker {
     /// Where the other brokers reach it.
     pub fn peer_endpoint(&self) -> &Endpoint {
         self.endpoint(&self.peer_listener).expect("the controller registers no broker without it")
+    }
+
+    pub fn directory(&self, id: DirectoryId) -> Option<&LogDir> {
+        self.directories.iter().find(|directory| directory.id == id)
+    }
+
+    /// Whether it has a directory for a new replica.
+    pub fn takes_replicas(&self) -> bool {
+        self.directories.iter().any(LogDir::is_usable)
+    }
+
+    /// Whether it has a replica of `partition` on a directory that is online.
+    pub fn has_online(&self, partition: &Partition) -> bool {
+        let directory = partition.place(self.id).and_then(|place| self.directory(place.directory));
+        directory.is_some_and(|directory| directory.is_online)
     }
 
     /// Whether it may join an ISR or be elected.

@@ -5,18 +5,21 @@
 //!   minimum, since only then can records be committed without them.
 //! - Every list keeps the order of `replicas`.
 
+use super::Place;
 use crate::types::{BrokerId, LeaderEpoch};
 use rkyv::{Archive, Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Archive, Serialize, Deserialize)]
 pub struct Partition {
     pub leader: Option<BrokerId>,
-    /// Rises when the leader or its process changes, and when a replica is removed.
+    /// Rises when the leader or its process changes, when a replica is removed, and when one switches its place.
     pub leader_epoch: LeaderEpoch,
     /// Rises with every change, so that a proposed change can name the state it starts from.
     pub partition_epoch: i32,
     /// The preferred leader comes first.
     pub replicas: Vec<BrokerId>,
+    /// One for each of `replicas`.
+    pub places: Vec<Place>,
     pub in_sync: Vec<BrokerId>,
     /// Nothing is committed with fewer in sync. Already capped at the replica count.
     pub min_in_sync: u16,
@@ -37,13 +40,14 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// A new partition, led by its first replica.
+    /// A new partition, led by its first replica. Its places are yet to be chosen.
     pub fn new(replicas: Vec<BrokerId>) -> Self {
         Self {
             leader: replicas.first().copied(),
             leader_epoch: LeaderEpoch(0),
             partition_epoch: 0,
             in_sync: replicas.clone(),
+            places: vec![Place::NOWHERE; replicas.len()],
             min_in_sync: 1,
             replicas,
             eligible: Vec::new(),
@@ -54,6 +58,22 @@ impl Partition {
             unclean_asked: false,
             rewound: false,
         }
+    }
+
+    /// `None` if the broker is not among the replicas.
+    pub fn place(&self, broker: BrokerId) -> Option<Place> {
+        self.placed().find(|(id, _)| *id == broker).map(|(_, place)| place)
+    }
+
+    /// The replicas in order, each with its place.
+    pub fn placed(&self) -> impl Iterator<Item = (BrokerId, Place)> {
+        self.replicas.iter().copied().zip(self.places.iter().copied())
+    }
+
+    /// Does nothing if the broker is not among the replicas.
+    pub fn set_place(&mut self, broker: BrokerId, place: Place) {
+        let places = self.replicas.iter().zip(&mut self.places);
+        places.filter(|(id, _)| **id == broker).for_each(|(_, slot)| *slot = place);
     }
 
     pub fn is_reassigning(&self) -> bool {

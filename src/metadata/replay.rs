@@ -113,7 +113,8 @@ impl Image {
                 let unknown = ReplayError::UnknownStep(PartitionKey { topic: *id, index });
                 let step = changes.steps.get(usize::from(number)).ok_or(unknown)?;
                 self.change(&mut topic, index, delta, |old| {
-                    let value = values.entry((number, old.leader_epoch, old.partition_epoch, old.lossy_epoch));
+                    let epochs = (old.leader_epoch, old.partition_epoch, old.lossy_epoch);
+                    let value = values.entry((number, epochs, old.places.clone()));
                     Arc::clone(value.or_insert_with(|| Arc::new(step.applied_to(old))))
                 })?;
             }

@@ -27,18 +27,22 @@ impl Image {
     }
 }
 
-/// The shortest list that the topic's partitions cycle through, by Knuth, Morris and Pratt's prefix function.
+/// The shortest list that the topic's partitions cycle through.
 fn shortest_pattern(topic: &Topic) -> Vec<Partition> {
     let partitions: Vec<_> = topic.partitions.iter().collect();
+    partitions[..shortest_period(&partitions)].iter().map(|partition| Partition::clone(partition)).collect()
+}
+
+/// The length of the shortest list that `items` cycle through, by Knuth, Morris and Pratt's prefix function.
+pub fn shortest_period<T: PartialEq>(items: &[T]) -> usize {
     // For each length, the longest proper prefix that is also a suffix.
-    let mut borders = vec![0; partitions.len() + 1];
-    for (position, partition) in partitions.iter().enumerate().skip(1) {
+    let mut borders = vec![0; items.len() + 1];
+    for (position, item) in items.iter().enumerate().skip(1) {
         let mut border = borders[position];
-        while border > 0 && partitions[border] != *partition {
+        while border > 0 && items[border] != *item {
             border = borders[border];
         }
-        borders[position + 1] = border + usize::from(partitions[border] == *partition);
+        borders[position + 1] = border + usize::from(items[border] == *item);
     }
-    let period = partitions.len() - borders[partitions.len()];
-    partitions[..period].iter().map(|partition| Partition::clone(partition)).collect()
+    items.len() - borders[items.len()]
 }

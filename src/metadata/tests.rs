@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::Overrides;
+use crate::config::{Cordon, Overrides};
 use crate::types::{BrokerId, ClusterId, DirectoryId, LeaderEpoch, PartitionKey, ProducerId, TopicId};
 use std::sync::Arc;
 
@@ -118,7 +118,14 @@ fn a_snapshot_rebuilds_the_image() {
         id: BrokerId(1),
         epoch: 4,
         incarnation: 5,
-        directory: DirectoryId(6),
+        directories: vec![LogDir {
+            id: DirectoryId(6),
+            path: "/a".into(),
+            mount_point: "/".into(),
+            is_online: false,
+            is_cordoned: true,
+        }],
+        cordon_in_file: Cordon::parse("/a"),
         rack: None,
         endpoints: vec![Endpoint { listener: "PEERS".into(), host: "localhost".into(), port: 7 }],
         peer_listener: "PEERS".into(),
@@ -158,5 +165,5 @@ fn a_record_out_of_place_is_an_error() {
 
 #[test]
 fn archived_sizes_are_frozen() {
-    assert_eq!((size_of::<rkyv::Archived<Record>>(), size_of::<rkyv::Archived<Partition>>()), (33, 70));
+    assert_eq!((size_of::<rkyv::Archived<Record>>(), size_of::<rkyv::Archived<Partition>>()), (33, 78));
 }

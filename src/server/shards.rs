@@ -8,11 +8,11 @@ use crate::{
     coordinator::Coordinator,
     host,
     mailbox::{self, Address, Mailbox, Port},
-    metadata::{Delta, Image},
+    metadata::{Delta, Image, LogDir, Place},
     runtime::{self, ThreadOptions, sync::Notify},
     shard::{Found, Publisher, Recovery, Shard, StorePlan, StoreSite},
-    store::{Directory, StoreError},
-    types::PartitionKey,
+    store::{Directory, DirectoryError, StoreError},
+    types::{DirectoryId, PartitionKey},
 };
 use futures_util::{
     FutureExt,
@@ -33,6 +33,8 @@ pub(super) struct ShardThreads {
     publisher: Publisher,
     failure: Rc<Failure>,
     has_fronts: Cell<bool>,
+    directory: LogDir,
+    stopped_cleanly: bool,
 }
 
 /// Where shards report that a store has failed.
@@ -50,7 +52,10 @@ impl ShardThreads {
         let (sites, found) = open_stores(&mailbox, settings, directory, store_count).await?;
         directory.complete(store_count).await?;
         let publisher = Publisher::new(mailbox.clone(), settings.clone(), sites, found);
-        Ok(Self { mailbox, publisher, failure, has_fronts: false.into() })
+        let (path, stopped_cleanly) = (settings.log_dirs[0].display().to_string(), directory.stopped_cleanly());
+        let directory =
+            LogDir { id: directory.id(), path, mount_point: "/".into(), is_online: true, is_cordoned: false };
+        Ok(Self { mailbox, publisher, failure, has_fronts: false.into(), directory, stopped_cleanly })
     }
 
     /// The shards must have their first image.
@@ -104,6 +109,26 @@ impl Shards for ShardThreads {
         self.on_each(async |shard: Rc<Shard>| shard.await_disk(shard.sites()[0].directory).await)
             .map(drop)
             .boxed_local()
+    }
+
+    fn open_directories(&self, _: Vec<LogDir>) -> LocalBoxFuture<'_, Result<(), DirectoryError>> {
+        std::future::ready(Ok(())).boxed_local()
+    }
+
+    fn directories(&self) -> Vec<LogDir> {
+        vec![self.directory.clone()]
+    }
+
+    fn directories_changed(&self) -> LocalBoxFuture<'_, ()> {
+        std::future::pending().boxed_local()
+    }
+
+    fn clean_directories(&self) -> Vec<DirectoryId> {
+        Vec::from_iter(self.stopped_cleanly.then_some(self.directory.id))
+    }
+
+    fn stored_copies(&self) -> Vec<(PartitionKey, Place)> {
+        self.publisher.unclaimed().into_iter().map(|key| (key, Place::new(self.directory.id, 0))).collect()
     }
 }
 

@@ -81,9 +81,13 @@ pub(in crate::api) fn refusal_code(refusal: &Refusal) -> ResponseError {
         Refusal::PartitionCount(_) | Refusal::NoGrowth { .. } => ResponseError::InvalidPartitions,
         Refusal::ReplicationFactor { .. }
         | Refusal::Starting { .. }
+        | Refusal::Cordoned { .. }
         | Refusal::NoLiveBroker
         | Refusal::FactorWouldChange { .. } => ResponseError::InvalidReplicationFactor,
-        Refusal::Assignment(_) | Refusal::UnsafeCancel => ResponseError::InvalidReplicaAssignment,
+        Refusal::StaleSwitch => ResponseError::ReplicaNotAvailable,
+        Refusal::Assignment(_) | Refusal::UnsafeCancel | Refusal::UnusableDirectory => {
+            ResponseError::InvalidReplicaAssignment
+        }
         Refusal::Config(_) => ResponseError::InvalidConfig,
         Refusal::RequestTooLarge | Refusal::BrokerFull { .. } => ResponseError::PolicyViolation,
         Refusal::NoReassignment => ResponseError::NoReassignmentInProgress,

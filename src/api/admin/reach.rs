@@ -36,7 +36,8 @@ impl<'a> Reach<'a> {
     }
 
     pub fn offline_replicas(&self, partition: &Partition) -> Vec<messages::BrokerId> {
-        partition.replicas.iter().filter(|&&id| !self.is_online(id)).map(|id| id.0.into()).collect()
+        let is_offline = |id: &&BrokerId| !self.is_online(**id) || !self.image.is_online(**id, partition);
+        partition.replicas.iter().filter(is_offline).map(|id| id.0.into()).collect()
     }
 
     fn is_online(&self, id: BrokerId) -> bool {

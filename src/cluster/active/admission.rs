@@ -3,12 +3,13 @@
 //! | The registered process | The newcomer |
 //! |---|---|
 //! | Answers a probe | is rejected |
-//! | Has no session, and had the same directory, which only one process can lock | registers at once |
+//! | Has no session, and had one of the same directories, which only one process can lock | registers at once |
 //! | Is found gone | registers then |
 
 use super::{office::Office, presence::Presence};
 use crate::cluster::{Rejection, message::Application};
 use crate::controller::Registration;
+use crate::metadata::Broker;
 use std::rc::Rc;
 
 /// Registers the broker on the session with this number. `None` means that it should call again.
@@ -34,7 +35,7 @@ pub async fn admit(office: &Office, session: u64, application: Application) -> O
                     return Some(Err(Rejection::Duplicate { id, address: other.address() }));
                 }
             }
-            Some(other) if !other.is_gone() && other.broker().directory != registration.directory => changed.await,
+            Some(other) if !other.is_gone() && !shares_a_lock(&other.broker(), &registration) => changed.await,
             _ => {
                 let replaced = incumbent.map(|incumbent| incumbent.broker().epoch);
                 if let Err(rejection) = register(office, registration.clone(), replaced).await? {
@@ -43,6 +44,12 @@ pub async fn admit(office: &Office, session: u64, application: Application) -> O
             }
         }
     }
+}
+
+/// A process need not hold the lock of a directory that is offline.
+fn shares_a_lock(broker: &Broker, registration: &Registration) -> bool {
+    let mut locked = registration.directories.iter().filter(|directory| directory.is_online);
+    locked.any(|directory| broker.directory(directory.id).is_some_and(|directory| directory.is_online))
 }
 
 /// Does nothing if yet another process has registered since the epoch `replaced`.

@@ -61,7 +61,9 @@ async fn ask(office: &Office, index: u64, elections: &[Election]) -> Vec<Vec<Ans
     };
     let mut answers = vec![Vec::new(); elections.len()];
     for (broker, numbers, ends) in join_all(candidacies.into_iter().map(ask_one)).await.into_iter().flatten() {
-        numbers.into_iter().zip(ends).for_each(|(number, end)| answers[number].push((broker.id, broker.epoch, end)));
+        for (number, end) in numbers.into_iter().zip(ends) {
+            answers[number].extend(end.map(|end| (broker.id, broker.epoch, end)));
+        }
     }
     answers
 }

@@ -1,16 +1,17 @@
 //! Whether one incarnation of a broker is there. It is fenced on three grounds only:
 //! - It has been silent for the session timeout.
 //! - It has no session, and its peer listener refuses a connection.
-//! - It says that one of its shards or disks is stuck.
+//! - It says that one of its shards is stuck, or that none of its directories is online.
 
 use super::session::Session;
 use crate::cluster::absence::{self, Silence};
 use crate::cluster::message::Progress;
 use crate::controller::Controller;
-use crate::metadata::Broker;
+use crate::metadata::{Broker, LogDir};
 use crate::peer::Address;
 use crate::runtime::sync::{Notify, Signal};
 use crate::runtime::{self, Instant};
+use crate::types::DirectoryId;
 use futures_util::{FutureExt, future::select};
 use std::cell::{Cell, RefCell};
 use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
@@ -35,6 +36,8 @@ pub struct Presence {
     pub silence: Silence,
     is_gone: Cell<bool>,
     progress: Cell<Progress>,
+    /// The directories that it has last called offline, if it has said so to this controller.
+    offline: RefCell<Option<Vec<DirectoryId>>>,
     /// What its shards must have before it is unfenced.
     catch_up_to: Cell<u64>,
     bells: Rc<Bells>,
@@ -42,9 +45,9 @@ pub struct Presence {
 
 impl Presence {
     pub fn new(broker: Arc<Broker>, heard: Instant, bells: Rc<Bells>) -> Self {
-        let (session, last_session, progress, catch_up_to) = Default::default();
+        let (session, last_session, progress, offline, catch_up_to) = Default::default();
         let (is_gone, silence) = (broker.fenced.into(), Silence::since(heard));
-        Self { broker: broker.into(), session, last_session, silence, is_gone, progress, catch_up_to, bells }
+        Self { broker: broker.into(), session, last_session, silence, is_gone, progress, offline, catch_up_to, bells }
     }
 
     pub fn broker(&self) -> Arc<Broker> {
@@ -104,21 +107,34 @@ impl Presence {
         self.session.take().inspect(|session| session.channel.close());
     }
 
-    pub fn heard(&self, progress: Progress) {
+    pub fn heard(&self, progress: Progress, offline: Option<Vec<DirectoryId>>) {
         self.silence.end();
         self.progress.set(progress);
+        if offline.is_some() {
+            self.offline.replace(offline);
+        }
         self.bells.progressed.notify_all();
-        if self.should_be_fenced() != self.broker.borrow().fenced {
+        if self.should_be_fenced() != self.broker.borrow().fenced || !self.misstated().is_empty() {
             self.bells.writer.raise();
         }
     }
 
     pub fn correct(&self, controller: &mut Controller) {
         let broker = self.broker();
+        let misstated = self.misstated();
+        for LogDir { path, is_online, .. } in &misstated {
+            match is_online {
+                true => tracing::warn!("Directory {path} of broker {} is offline", broker.id),
+                false => tracing::info!("Directory {path} of broker {} is back", broker.id),
+            }
+        }
+        if let Some(offline) = self.offline.borrow().as_ref().filter(|_| !misstated.is_empty()) {
+            controller.set_offline(broker.id, offline);
+        }
         match (broker.fenced, self.should_be_fenced()) {
             (false, true) => {
                 if !self.is_gone() {
-                    tracing::warn!("Fencing broker {}: one of its shards or disks is stuck", broker.id);
+                    tracing::warn!("Fencing broker {}: one of its shards is stuck, or all its disks are", broker.id);
                 }
                 controller.fence(broker.id);
             }
@@ -128,6 +144,12 @@ impl Presence {
             }
             _ => {}
         }
+    }
+
+    /// The directories that the metadata calls online and the broker offline, or the reverse.
+    fn misstated(&self) -> Vec<LogDir> {
+        let Some(offline) = &*self.offline.borrow() else { return Vec::new() };
+        self.broker.borrow().directories.iter().filter(|it| it.is_online == offline.contains(&it.id)).cloned().collect()
     }
 
     fn should_be_fenced(&self) -> bool {

@@ -6,6 +6,7 @@ use crate::controller::Command;
 use crate::metadata::Broker;
 use crate::quorum::{QuorumState, ReplicaState, VoterError};
 use crate::runtime;
+use crate::types::DirectoryId;
 use std::time::Duration;
 
 /// How long an answer waits for the other brokers, since a client uses a new topic at once and on any of them.
@@ -25,8 +26,10 @@ pub async fn perform(office: &Office, from: &Broker, request: Request) -> Outcom
 }
 
 async fn decide(office: &Office, command: Command) -> Result<(Response, u64), Undecided> {
-    let is_for_clients =
-        !matches!(command, Command::CatchUp(_) | Command::ChangeInSync(_) | Command::ReserveProducerIds(_));
+    let is_for_clients = !matches!(
+        command,
+        Command::CatchUp(_) | Command::ChangeInSync(_) | Command::SwitchPlaces(_) | Command::ReserveProducerIds(_)
+    );
     let (reply, index) = office.decide(|controller| controller.decide(command, runtime::random_u128)).await?;
     if is_for_clients {
         office.roster.spread(index, SPREAD_TIME_MAX).await;
@@ -64,7 +67,7 @@ fn describe(office: &Office) -> QuorumState {
             let heard_ms = runtime::wall_clock_ms() - runtime::millis(presence.silence.length());
             state.observers.push(ReplicaState {
                 id: broker.id,
-                directory: broker.directory,
+                directory: broker.directories.first().map_or(DirectoryId(0), |directory| directory.id),
                 endpoint: None,
                 log_end: Some(presence.published() + 1),
                 last_fetch_ms: Some(heard_ms),

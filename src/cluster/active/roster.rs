@@ -71,7 +71,7 @@ impl Roster {
         (presence.clone(), runtime::spawn(presence.watch(timeout, broker.id == self.settings.node_id)))
     }
 
-    /// Fences the brokers that are gone or stuck, and unfences those that are back.
+    /// Fences the brokers that are gone or stuck, unfences those that are back, and does the like for directories.
     pub fn correct(&self, controller: &mut Controller) {
         self.brokers.borrow().values().for_each(|(presence, _)| presence.correct(controller));
     }

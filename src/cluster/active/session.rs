@@ -2,11 +2,11 @@
 
 use super::{admission, feed, office::Office, presence::Presence, requests};
 use crate::cluster::channel::Channel;
-use crate::cluster::message::{Application, REQUESTS_MAX, Request, ToBroker, ToController};
-use crate::controller::LogEnd;
+use crate::cluster::message::{Application, Memory, REQUESTS_MAX, Request, ToBroker, ToController};
+use crate::controller::{LogEnd, doubts_places};
 use crate::runtime;
 use crate::runtime::sync::{Budget, Notify};
-use crate::types::PartitionKey;
+use crate::types::{BrokerId, PartitionKey};
 use futures_util::future::{join, select};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::{pin::pin, rc::Rc, time::Duration};
@@ -23,7 +23,7 @@ pub struct Session {
     probes_sent: Cell<u64>,
     probes_answered: Cell<u64>,
     question: Cell<u64>,
-    log_ends: RefCell<Option<Vec<LogEnd>>>,
+    log_ends: RefCell<Option<Vec<Option<LogEnd>>>>,
     is_over: Cell<bool>,
     answered: Notify,
 }
@@ -52,6 +52,14 @@ pub async fn serve(office: Rc<Office>, channel: Channel<ToBroker, ToController>)
     session.channel.close();
 }
 
+/// A deposed controller might not know of a disk, and the broker would then write to its bare mount point.
+async fn recall(office: &Office, id: BrokerId) -> Option<Memory> {
+    office.quorum.confirm(office.term).await.ok()?;
+    let (_, image) = office.committed();
+    let directories = image.brokers.get(&id).map(|broker| broker.directories.clone()).unwrap_or_default();
+    Some(Memory { directories, doubts_places: doubts_places(&image, id) })
+}
+
 impl Session {
     /// Whether the broker answers before this session ends.
     pub async fn probe(&self) -> bool {
@@ -62,7 +70,7 @@ impl Session {
     }
 
     /// The broker's log ends once it has the metadata up to `index`. Only one caller may wait at a time.
-    pub async fn log_ends(&self, index: u64, keys: Vec<PartitionKey>) -> Option<Vec<LogEnd>> {
+    pub async fn log_ends(&self, index: u64, keys: Vec<PartitionKey>) -> Option<Vec<Option<LogEnd>>> {
         self.question.update(|question| question + 1);
         self.log_ends.take();
         self.channel.send(ToBroker::Question { question: self.question.get(), index, keys });
@@ -71,10 +79,19 @@ impl Session {
     }
 
     async fn run(self: &Rc<Self>, office: &Rc<Office>) {
-        let first = runtime::timeout(office.settings.session_timeout, self.channel.receive()).await;
-        if let Some(Some(ToController::Register(application))) = first {
-            select(pin!(self.listen(office)), pin!(self.admit_and_feed(office, *application))).await;
+        if let Some(application) = self.await_application(office).await {
+            select(pin!(self.listen(office)), pin!(self.admit_and_feed(office, application))).await;
         }
+    }
+
+    async fn await_application(&self, office: &Office) -> Option<Application> {
+        let next = async || runtime::timeout(office.settings.session_timeout, self.channel.receive()).await?;
+        let mut message = next().await?;
+        if let ToController::Recall(id) = message {
+            self.channel.send(ToBroker::Remembered(recall(office, id).await?));
+            message = next().await?;
+        }
+        if let ToController::Register(application) = message { Some(*application) } else { None }
     }
 
     async fn admit_and_feed(self: &Rc<Self>, office: &Office, application: Application) {
@@ -101,9 +118,9 @@ impl Session {
     async fn listen(self: &Rc<Self>, office: &Rc<Office>) -> Option<()> {
         loop {
             match self.channel.receive().await? {
-                ToController::Register(_) => return None,
-                ToController::Heartbeat(progress) => {
-                    self.presence.get().inspect(|presence| presence.heard(progress));
+                ToController::Recall(_) | ToController::Register(_) => return None,
+                ToController::Heartbeat { progress, offline } => {
+                    self.presence.get().inspect(|presence| presence.heard(progress, offline));
                     self.channel.send(ToBroker::Heard);
                 }
                 ToController::Request { request, what } => self.begin(office, request, what)?,

@@ -1,6 +1,7 @@
 //! The broker's end of the session: its way to the metadata and to the active controller, wherever that is.
 
 mod calls;
+mod directories;
 mod finder;
 mod images;
 mod leave;
@@ -10,18 +11,18 @@ use super::message::{Request, Response};
 use super::{ClusterError, Seat, Unavailable};
 use crate::config::Settings;
 use crate::controller::{Ask, LogEnd, Registration, ReserveProducerIds};
-use crate::metadata::{Delta, Image};
+use crate::metadata::{Delta, Image, LogDir, Place};
 use crate::quorum::{NewVoter, QuorumState, VoterError};
 use crate::runtime::sync::{Budget, Notify, Receiver, oneshot};
 use crate::runtime::{self, Task};
-use crate::store::Directory;
+use crate::store::{Directory, DirectoryError};
 use crate::types::{BrokerId, DirectoryId, PartitionKey, ProducerId};
 use calls::Calls;
 use finder::Finder;
-use futures_util::future::{LocalBoxFuture, join};
+use futures_util::future::{LocalBoxFuture, join, select};
 use images::Images;
 use std::cell::{Cell, RefCell};
-use std::{ops::Range, rc::Rc, sync::Arc, time::Duration};
+use std::{ops::Range, pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 /// How long a request may take, with the wait for a controller. It covers an election, and is below clients' limits.
 const REQUEST_TIME_MAX: Duration = Duration::from_secs(10);
@@ -31,8 +32,18 @@ pub trait Shards {
     /// Resolves once every shard serves `image`. Calls do not overlap.
     fn publish(&self, image: Arc<Image>, delta: Delta) -> LocalBoxFuture<'_, ()>;
     fn log_ends(&self, keys: Vec<PartitionKey>) -> LocalBoxFuture<'_, Vec<LogEnd>>;
-    /// Resolves once every shard has shown that it is working.
+    /// Resolves once every shard's thread has shown that it is working.
     fn ping(&self) -> LocalBoxFuture<'_, ()>;
+    /// Called once, before all the other methods but `ping`, with the directories that the controller remembers.
+    fn open_directories(&self, remembered: Vec<LogDir>) -> LocalBoxFuture<'_, Result<(), DirectoryError>>;
+    /// Offline ones too, so the ids are always the same. It does no I/O.
+    fn directories(&self) -> Vec<LogDir>;
+    /// Resolves once a directory has gone offline or come back since it last resolved. Dropping it loses nothing.
+    fn directories_changed(&self) -> LocalBoxFuture<'_, ()>;
+    /// Those that bore the mark of a clean stop at this start.
+    fn clean_directories(&self) -> Vec<DirectoryId>;
+    /// Every copy that the stores held at this start. Called only before `publish`.
+    fn stored_copies(&self) -> Vec<(PartitionKey, Place)>;
 }
 
 /// A node's broker role, as a service of the control thread.
@@ -44,6 +55,7 @@ pub struct Cluster {
     finder: Finder,
     images: Images,
     calls: Calls,
+    has_directories: Cell<bool>,
     is_registered: Cell<bool>,
     is_stuck: Cell<bool>,
     /// There is something to report before the next heartbeat is due.
@@ -63,18 +75,14 @@ impl Cluster {
         shards: Rc<dyn Shards>,
     ) -> (Rc<Self>, Receiver<ClusterError>) {
         let cluster = Rc::new(Self {
-            registration: Registration::new(
-                &settings,
-                directory.id(),
-                runtime::random_u128(),
-                directory.stopped_cleanly(),
-            ),
+            registration: Registration::new(&settings, runtime::random_u128()),
             finder: Finder::new(settings.clone(), directory.clone(), seat),
             settings,
             directory,
             shards,
             images: Images::default(),
             calls: Calls::default(),
+            has_directories: false.into(),
             is_registered: false.into(),
             is_stuck: false.into(),
             news: Notify::default(),
@@ -85,7 +93,10 @@ impl Cluster {
         let (report, failed) = oneshot();
         let (keeper, feeder) = (cluster.clone(), cluster.clone());
         cluster.tasks.replace(vec![
-            runtime::spawn(async move { report.send(keeper.keep_session().await) }),
+            runtime::spawn(async move {
+                let (expelled, unreported) = (keeper.keep_session(), keeper.watch_directories());
+                report.send(select(pin!(expelled), pin!(unreported)).await.factor_first().0);
+            }),
             runtime::spawn(async move { _ = join(feeder.publish_images(), feeder.watch_shards()).await }),
         ]);
         (cluster, failed)

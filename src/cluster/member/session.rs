@@ -6,6 +6,7 @@
 use super::{Cluster, finder::Offer};
 use crate::cluster::message::{Application, Piece, Progress, ToBroker, ToController, Undecided, Welcome};
 use crate::cluster::{ClusterError, Rejection, absence::Silence, channel::Channel};
+use crate::controller::Registration;
 use crate::metadata::{self, Record};
 use crate::quorum::Term;
 use crate::runtime::{self, Task};
@@ -33,7 +34,7 @@ struct Session {
 }
 
 impl Cluster {
-    pub(super) async fn keep_session(self: Rc<Self>) -> ClusterError {
+    pub(super) async fn keep_session(self: &Rc<Self>) -> ClusterError {
         let (mut term, mut next) = (Term(self.directory.term_floor()), None);
         loop {
             match self.hold_session(&mut term, next).await {
@@ -51,10 +52,14 @@ impl Cluster {
         *term = welcome.term;
         self.directory.adopt(welcome.cluster).await?;
         self.directory.note_term(welcome.term.0).await?;
+        let Some(registration) = self.prepare_registration(&channel).await? else {
+            runtime::sleep(SESSION_INTERVAL_MIN).await;
+            return Ok(None);
+        };
         let began = runtime::now();
         let session =
             Session { cluster: self.clone(), welcome, channel: Rc::new(channel), silence: Silence::since(began) };
-        let next = session.run().await?;
+        let next = session.run(registration).await?;
         drop(session);
         if next.is_none() {
             runtime::sleep_until(began + SESSION_INTERVAL_MIN).await;
@@ -80,15 +85,15 @@ impl Cluster {
 }
 
 impl Session {
-    async fn run(&self) -> Ending {
-        self.apply_for_it();
+    async fn run(&self, registration: Registration) -> Ending {
+        self.apply_for_it(registration);
         let silent = self.silence.lasts(self.cluster.settings.session_timeout).map(|()| Ok(None));
         let (listen, beat, doubt) = (self.listen(), self.beat(), self.doubt());
         select_all([listen.boxed_local(), beat.boxed_local(), doubt.boxed_local(), silent.boxed_local()]).await.0
     }
 
-    fn apply_for_it(&self) {
-        let Cluster { images, finder, registration, is_registered, .. } = &*self.cluster;
+    fn apply_for_it(&self, registration: Registration) {
+        let Cluster { images, finder, is_registered, .. } = &*self.cluster;
         // A voter's own log saves it the first snapshot, and the two images then share their memory.
         if !is_registered.get()
             && let Some(quorum) = finder.seat.as_ref().map(|seat| seat.quorum())
@@ -98,7 +103,7 @@ impl Session {
             images.replace(index, image);
         }
         let index = images.latest().map(|(index, _)| index);
-        let application = Application { registration: registration.clone(), is_resuming: is_registered.get(), index };
+        let application = Application { registration, is_resuming: is_registered.get(), index };
         self.channel.send(ToController::Register(Box::new(application)));
     }
 
@@ -124,7 +129,7 @@ impl Session {
                     cluster.calls.disconnect(Undecided::NotTaken);
                     break;
                 }
-                ToBroker::Welcome(_) => break,
+                ToBroker::Welcome(_) | ToBroker::Remembered(_) => break,
             }
         }
         Ok(None)
@@ -154,15 +159,17 @@ impl Session {
         let (cluster, channel) = (self.cluster.clone(), self.channel.clone());
         runtime::spawn(async move {
             cluster.images.until_published(index).await;
-            channel.send(ToController::LogEnds { question, ends: cluster.shards.log_ends(keys).await });
+            channel.send(ToController::LogEnds { question, ends: cluster.online_log_ends(keys).await });
         })
     }
 
     async fn beat(&self) -> Ending {
         let Cluster { settings, images, is_stuck, news, .. } = &*self.cluster;
         loop {
-            let progress = Progress { published: images.published().unwrap_or(0), is_stuck: is_stuck.get() };
-            self.channel.send(ToController::Heartbeat(progress));
+            let offline = self.cluster.offline_directories();
+            let is_stuck = is_stuck.get() || offline.is_none();
+            let progress = Progress { published: images.published().unwrap_or(0), is_stuck };
+            self.channel.send(ToController::Heartbeat { progress, offline });
             runtime::timeout(settings.heartbeat_interval, news.notified()).await;
         }
     }

@@ -55,6 +55,19 @@ fn a_candidate_answers_only_once_its_shards_know_that_there_is_no_leader() {
 }
 
 #[test]
+fn a_candidate_gives_no_log_end_from_a_directory_that_goes_offline_while_it_is_asked() {
+    on_clusters(&[ONE_CONTROLLER], async |rig| {
+        after_a_power_cut(rig, &[(1, 1, 90), (2, 2, 40), (3, 2, 50)]).await;
+        rig.nodes[3].state.fails_when_asked.set(true);
+        until("there are leaders", || leaders(&rig.nodes[1]).is_some()).await;
+        for partition in rig.nodes[1].partitions("t") {
+            let is_online = rig.nodes[3].directory_position(&partition) == 1;
+            assert_eq!(partition.leader, Some(BrokerId(if is_online { 3 } else { 2 })));
+        }
+    });
+}
+
+#[test]
 fn a_preferred_leader_that_is_in_sync_again_gets_its_partition_back() {
     on_clusters(&[ONE_CONTROLLER], async |rig| {
         let key = PartitionKey { topic: rig.nodes[1].create("t").await.id, index: 0 };

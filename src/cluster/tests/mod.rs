@@ -2,6 +2,7 @@
 
 mod admission;
 mod commands;
+mod directories;
 mod elections;
 mod fencing;
 mod rig;

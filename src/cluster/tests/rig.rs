@@ -3,12 +3,12 @@
 use crate::cluster::{Cluster, Seat, Shards, Unavailable};
 use crate::config::{Overrides, Settings};
 use crate::controller::{CreateTopics, Layout, LogEnd, NewTopic, Refusal, TopicSummary};
-use crate::metadata::{Delta, Image, Partition};
+use crate::metadata::{Delta, Image, LogDir, Partition, Place};
 use crate::runtime;
 use crate::runtime::net::Listener;
 use crate::runtime::sim::{self, Host, Process, Sim};
-use crate::store::Directory;
-use crate::types::{BrokerId, PartitionKey};
+use crate::store::{Directory, DirectoryError};
+use crate::types::{BrokerId, DirectoryId, PartitionKey};
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, pending};
 use std::cell::{Cell, RefCell};
@@ -204,6 +204,17 @@ impl Node {
         self.image().topic_named(topic).unwrap().partitions.iter().map(|partition| (**partition).clone()).collect()
     }
 
+    /// Which of its directories has its replica.
+    pub fn directory_position(&self, partition: &Partition) -> usize {
+        let place = partition.place(self.id).unwrap();
+        self.state.directories.borrow().iter().position(|directory| directory.id == place.directory).unwrap()
+    }
+
+    /// Whether this node's shards have that directory of `node` as online.
+    pub fn sees_online(&self, node: &Node, position: usize) -> bool {
+        self.image().brokers[&node.id].directories[position].is_online
+    }
+
     /// Whether this node's shards have that very process as a live broker.
     pub fn sees_live(&self, node: &Node) -> bool {
         let entry = |of: &Node| of.state.image.borrow().as_ref()?.brokers.get(&node.id).cloned();
@@ -225,11 +236,24 @@ pub struct State {
     pub log_end: Cell<LogEnd>,
     /// It was asked for the end of a log that its shards might still have been writing.
     pub was_asked_too_soon: Cell<bool>,
+    /// The node's own, and one more that comes and goes with it.
+    pub directories: RefCell<Vec<LogDir>>,
+    /// What each call to open them was told.
+    pub remembered: RefCell<Vec<Vec<LogDir>>>,
+    pub opening_time: Cell<Duration>,
+    /// Its first directory goes offline when it is asked for log ends, and it does not say so at once.
+    pub fails_when_asked: Cell<bool>,
+    directories_changed: Cell<bool>,
     is_in_office: Cell<bool>,
     orders: RefCell<Vec<Order>>,
 }
 
 impl State {
+    pub fn set_online(&self, position: usize, is_online: bool) {
+        self.directories.borrow_mut()[position].is_online = is_online;
+        self.directories_changed.set(true);
+    }
+
     async fn unstuck(&self) {
         while self.is_stuck.get() {
             runtime::sleep(POLL_INTERVAL).await;
@@ -265,6 +289,7 @@ impl Shards for State {
     }
 
     fn log_ends(&self, keys: Vec<PartitionKey>) -> LocalBoxFuture<'_, Vec<LogEnd>> {
+        self.directories.borrow_mut()[0].is_online &= !self.fails_when_asked.get();
         let image = self.image.borrow().clone();
         let is_leaderless =
             |key| image.as_ref().and_then(|image| image.partition(key)).is_some_and(|it| it.leader.is_none());
@@ -275,10 +300,44 @@ impl Shards for State {
     fn ping(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(self.unstuck())
     }
+
+    fn open_directories(&self, remembered: Vec<LogDir>) -> LocalBoxFuture<'_, Result<(), DirectoryError>> {
+        self.remembered.borrow_mut().push(remembered);
+        Box::pin(runtime::sleep(self.opening_time.get()).map(Ok))
+    }
+
+    fn directories(&self) -> Vec<LogDir> {
+        assert!(!self.remembered.borrow().is_empty(), "they are not open");
+        self.directories.borrow().clone()
+    }
+
+    fn directories_changed(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {
+            while !self.directories_changed.take() {
+                runtime::sleep(POLL_INTERVAL).await;
+            }
+        })
+    }
+
+    fn clean_directories(&self) -> Vec<DirectoryId> {
+        Vec::new()
+    }
+
+    fn stored_copies(&self) -> Vec<(PartitionKey, Place)> {
+        Vec::new()
+    }
 }
 
 async fn run(settings: Arc<Settings>, host: Host, state: Rc<State>) -> String {
     let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await.unwrap());
+    let log_dir = |number: u128| LogDir {
+        id: DirectoryId(directory.id().0 + number),
+        path: format!("/disk{number}/penstock"),
+        mount_point: format!("/disk{number}"),
+        is_online: true,
+        is_cordoned: false,
+    };
+    state.directories.replace(vec![log_dir(0), log_dir(1)]);
     let listen = |port| Listener::bind(SocketAddr::new(host.ip(), port)).unwrap();
     let peers = listen(9092);
     let _accepting = runtime::spawn(async move {

@@ -38,6 +38,12 @@ pub(super) fn keys() -> Vec<Key> {
         key("broker.session.timeout.ms", Int).or("3000").min(2)
             .does("How long the controller waits for a silent broker before it moves that broker's leaders."),
         key("broker.heartbeat.interval.ms", Int).or("500").min(1).does("How often a broker reports to the controller."),
+        key("log.dir.failure.timeout.ms", Long).or("30000").min(1)
+            .does("How long a broker tries to tell the controller of an offline directory. Then it exits, if it \
+                   leads partitions there that another broker could take."),
+        key("cordoned.log.dirs", List).or("").dynamic().vital()
+            .does("The entries of `log.dirs` that take no new replicas, or `*` for all. It can be changed at run \
+                   time, for one broker at a time."),
         key("controlled.shutdown.enable", Boolean).or("true")
             .does("Whether a broker hands its partitions to other leaders before it stops."),
         key("auto.leader.rebalance.enable", Boolean).or("true")

@@ -23,7 +23,6 @@ pub(super) fn keys() -> Vec<Key> {
                 key("internal.metadata.delete.delay.millis", Long).or("60000").hidden(),
                 key("internal.metadata.log.segment.bytes", Int).hidden(),
                 key("internal.metadata.max.batch.size.in.bytes", Int).or("8388608").hidden(),
-                key("log.dir.failure.timeout.ms", Long).or("30000").min(1),
                 key("log.flush.offset.checkpoint.interval.ms", Int).or("60000").min(0),
                 key("log.flush.start.offset.checkpoint.interval.ms", Int).or("60000").min(0),
                 key("log.initial.task.delay.ms", Long).or("30000").min(0).hidden(),

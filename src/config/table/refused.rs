@@ -133,7 +133,6 @@ pub(super) fn keys() -> Vec<Key> {
         ),
         refused(NO_REMOTE_STORAGE, &[key("remote.log.storage.system.enable", Boolean).or("false")]),
         refused("there are no transactions yet", &[key("transaction.two.phase.commit.enable", Boolean).or("false")]),
-        refused("the only data directory cannot be closed to new partitions", &[key("cordoned.log.dirs", List).or("")]),
         refused(
             "a new controller votes only once it is added, with kafka-metadata-quorum.sh add-controller",
             &[key("controller.quorum.auto.join.enable", Boolean).or("false")],

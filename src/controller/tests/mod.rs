@@ -1,3 +1,4 @@
+mod directories;
 mod features;
 mod model;
 mod properties;
@@ -6,10 +7,40 @@ mod spreading;
 mod topics;
 
 use super::*;
-use crate::config::{Edit, Overrides};
-use crate::metadata::{Endpoint, LEVELS, Partition, Profile, Topic};
+use crate::config::{CORDONED_LOG_DIRS, Cordon, Edit, Overrides};
+use crate::metadata::{Endpoint, LEVELS, LogDir, Partition, Place, Profile, Topic};
 use crate::types::{BrokerId, ClusterId, DirectoryId, LeaderEpoch, Offset};
 use std::sync::Arc;
+
+/// Its path is `/a` for 1, `/b` for 2, and so on.
+fn directory(number: u8) -> LogDir {
+    let path = format!("/{}", char::from(b'a' + number - 1));
+    LogDir { id: DirectoryId(number.into()), path, mount_point: "/".into(), is_online: true, is_cordoned: false }
+}
+
+/// Puts an empty disk in its place.
+fn replace_disk(directory: &mut LogDir) {
+    directory.id.0 += 100;
+}
+
+fn ids(directories: &[LogDir]) -> Vec<DirectoryId> {
+    directories.iter().map(|directory| directory.id).collect()
+}
+
+fn offline(directories: &[LogDir]) -> Vec<DirectoryId> {
+    directories.iter().filter(|directory| !directory.is_online).map(|directory| directory.id).collect()
+}
+
+fn with_directories(id: i32, count: u8) -> Registration {
+    Registration { directories: (1..=count).map(directory).collect(), ..registration(id) }
+}
+
+/// What the broker would send to end a move to that directory.
+fn switch(image: &Image, key: PartitionKey, broker: BrokerId, directory: DirectoryId) -> Option<SwitchPlace> {
+    let (partition, broker_epoch) = (image.partition(key)?, image.brokers.get(&broker)?.epoch);
+    let (leader_epoch, from) = (partition.leader_epoch, partition.place(broker)?);
+    Some(SwitchPlace { key, broker, broker_epoch, leader_epoch, from, to: Place::new(directory, from.copy + 1) })
+}
 
 fn registration(id: i32) -> Registration {
     Registration {
@@ -18,9 +49,11 @@ fn registration(id: i32) -> Registration {
         endpoints: vec![Endpoint { listener: "PLAINTEXT".into(), host: "localhost".into(), port: 9092 }],
         peer_listener: "PLAINTEXT".into(),
         memory_bytes: 1 << 30,
-        directory: DirectoryId(1),
+        directories: vec![directory(1)],
+        clean_directories: Vec::new(),
+        copies: Vec::new(),
+        cordon: Cordon::default(),
         incarnation: 1,
-        stopped_cleanly: false,
         feature_levels: LEVELS,
         min_in_sync: None,
         buffered: false,

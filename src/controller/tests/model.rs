@@ -17,26 +17,52 @@ pub struct Model {
 
 pub struct Node {
     pub registration: Registration,
+    /// It is on the directory of `place`.
     pub log: Vec<Entry>,
+    place: Option<Place>,
+    /// The leader epoch in which it asked for a switch. It writes nothing more in that one.
+    paused_in: Option<LeaderEpoch>,
     /// How much of the log it has confirmed to a leader. A crash keeps this much, unless the topic is buffered.
     confirmed: usize,
     /// The state that it acts on, which may be an old one.
     view: Partition,
+    /// The synced copies that it has asked to switch to.
+    targets: Vec<(Place, Vec<Entry>)>,
     /// The sets that it has proposed from that state.
     proposed: Vec<BrokerId>,
 }
 
+impl Node {
+    fn has_online(&self) -> bool {
+        let directories = &self.registration.directories;
+        self.place.is_some_and(|place| directories.iter().any(|it| it.id == place.directory && it.is_online))
+    }
+
+    fn can_write(&self) -> bool {
+        self.has_online() && self.paused_in != Some(self.view.leader_epoch)
+    }
+
+    /// What it has at `place`, whether or not it has seen the image that names it.
+    pub fn log_at(&self, place: Option<Place>) -> &[Entry] {
+        let moved = self.targets.iter().rev().find(|(target, _)| Some(*target) == place);
+        if place == self.place { &self.log } else { moved.map_or(&[], |(_, log)| log) }
+    }
+}
+
 impl Model {
     pub fn new(replicas: &[i32], buffered: bool, level: i16) -> Self {
-        let registration = |id| Registration { buffered, feature_levels: (1, level), ..registration(id) };
+        let registration = |id| Registration { buffered, feature_levels: (1, level), ..with_directories(id, 3) };
         let mut controller = cluster_of((1..=5).map(registration));
         let topic = create(&mut controller, "t", assigned(&[(0, replicas)])).unwrap();
         let (key, view) = topic.keyed().next().unwrap();
         let node = |id| Node {
             registration: registration(id),
             log: Vec::new(),
+            place: view.place(BrokerId(id)),
+            paused_in: None,
             confirmed: 0,
             view: view.clone(),
+            targets: Vec::new(),
             proposed: Vec::new(),
         };
         let brokers = (1..=5).map(|id| (BrokerId(id), node(id))).collect();
@@ -59,8 +85,12 @@ impl Model {
             node.proposed.clear();
             node.view = latest;
         }
-        if !node.view.replicas.contains(&id) {
-            (node.log, node.confirmed) = (Vec::new(), 0);
+        let place = node.view.place(id);
+        if place != node.place {
+            // Only a switch brings the log along, as it was when the broker asked.
+            let moved = node.targets.iter().rev().find(|(target, _)| Some(*target) == place);
+            node.log = moved.map(|(_, log)| log.clone()).unwrap_or_default();
+            (node.confirmed, node.place) = (node.log.len(), place);
         }
     }
 
@@ -69,7 +99,7 @@ impl Model {
     pub fn lead(&mut self, id: BrokerId, reached: &[BrokerId]) -> Vec<BrokerId> {
         let Node { view, proposed, .. } = &self.brokers[&id];
         let (view, proposed) = (view.clone(), proposed.clone());
-        if view.leader != Some(id) {
+        if view.leader != Some(id) || !self.brokers[&id].can_write() {
             return Vec::new();
         }
         self.written += 1;
@@ -79,7 +109,7 @@ impl Model {
         let mut holders = Vec::new();
         for &replica in view.replicas.iter().filter(|id| reached.contains(id)) {
             let node = self.node(replica);
-            if node.view.leader_epoch == view.leader_epoch {
+            if node.view.leader_epoch == view.leader_epoch && node.can_write() {
                 (node.log, node.confirmed) = (log.clone(), log.len());
                 holders.push(replica);
             }
@@ -102,15 +132,34 @@ impl Model {
         InSyncChange { leader_epoch: node.view.leader_epoch, partition_epoch: node.view.partition_epoch, ..change }
     }
 
-    /// `kept` is how much of the log survives, if a crash may take it; `None` is a clean stop.
-    pub fn restart(&mut self, id: BrokerId, kept: Option<usize>, wiped: bool) {
+    /// The broker copies its replica to one of its directories, pauses it, and asks for the switch.
+    pub fn begin_switch(&mut self, id: BrokerId, target: usize) -> Option<SwitchPlace> {
+        let (key, broker_epoch) = (self.key, self.controller.image.brokers.get(&id)?.epoch);
+        let node = self.node(id);
+        let (from, leader_epoch) = (node.place.filter(|_| node.can_write())?, node.view.leader_epoch);
+        let copy = node.targets.last().map_or(0, |(place, _)| place.copy).max(from.copy) + 1;
+        let to = Place::new(node.registration.directories[target].id, copy);
+        node.targets.push((to, node.log.clone()));
+        node.paused_in = Some(leader_epoch);
+        Some(SwitchPlace { key, broker: id, broker_epoch, leader_epoch, from, to })
+    }
+
+    /// `kept` is how much of the log survives, if a crash may take it. The directories are given by their positions.
+    pub fn restart(&mut self, id: BrokerId, kept: usize, clean: &[usize], wiped: &[usize]) {
+        self.learn(id);
         let (buffered, node) = (self.buffered, self.brokers.get_mut(&id).unwrap());
-        let safe = if buffered { 0 } else { node.confirmed };
-        node.log.truncate(if wiped { 0 } else { kept.unwrap_or(usize::MAX).max(safe) });
-        node.confirmed = node.log.len();
-        node.registration.incarnation += 1;
-        node.registration.directory.0 += u128::from(wiped);
-        node.registration.stopped_cleanly = kept.is_none();
+        let Registration { directories, clean_directories, incarnation, .. } = &mut node.registration;
+        wiped.iter().for_each(|&position| replace_disk(&mut directories[position]));
+        *clean_directories = clean.iter().map(|&position| directories[position].id).collect();
+        *incarnation += 1;
+        let is_on = |ids: &[DirectoryId]| node.place.is_some_and(|place| ids.contains(&place.directory));
+        if !is_on(&ids(directories)) {
+            node.log.clear();
+        } else if !is_on(clean_directories) {
+            node.log.truncate(kept.max(if buffered { 0 } else { node.confirmed }));
+        }
+        node.targets.iter_mut().for_each(|(_, log)| log.clear());
+        (node.confirmed, node.paused_in) = (node.log.len(), None);
         self.controller.register_broker(node.registration.clone()).unwrap();
         self.learn(id);
     }
@@ -119,7 +168,9 @@ impl Model {
     pub fn elect(&mut self, heard: &[BrokerId], waited: bool) {
         let Some(election) = self.controller.elections().pop() else { return };
         let answer = |id: &BrokerId| {
-            let log = &self.brokers[id].log;
+            let (node, place) = (&self.brokers[id], self.partition().place(*id));
+            // Even for a directory that the controller knows to be offline, so that it must be the one to refuse.
+            let log = node.log_at(place);
             let end = LogEnd { last_epoch: log.last().map(|(epoch, _)| *epoch), end: Offset(log.len() as i64) };
             Some((*id, self.controller.image.brokers.get(id)?.epoch, end))
         };

@@ -141,7 +141,7 @@ fn a_lost_log_or_lost_data_or_another_clusters_log_is_refused() {
         let seat = rig.add();
         seat.set("metadata.log.dir", "/first");
         seat.start();
-        let registration = crate::controller::Registration::new(&seat.settings(), DirectoryId(1), 1, false);
+        let registration = crate::controller::Registration::new(&seat.settings(), 1);
         let register = async |quorum: Rc<Quorum>| {
             let mut controller = crate::controller::Controller::new(quorum.image().unwrap().1);
             controller.register_broker(registration).unwrap();

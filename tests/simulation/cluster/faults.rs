@@ -244,8 +244,12 @@ impl<'a> Faults<'a> {
 
     fn wipe(&mut self, node: &Node, time: Duration) {
         let Cluster { run, watch, layout, .. } = self.cluster;
-        let directory =
-            run.truth.borrow().image.as_ref().and_then(|image| Some(image.brokers.get(&node.id)?.directory));
+        let directory = run
+            .truth
+            .borrow()
+            .image
+            .as_ref()
+            .and_then(|image| Some(image.brokers.get(&node.id)?.directories.first()?.id));
         watch.lost_directories.borrow_mut().extend(directory);
         self.wiped_voters += usize::from(layout.is_voter(node.id));
         node.host.wipe_disk();

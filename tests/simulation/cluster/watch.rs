@@ -105,7 +105,8 @@ impl Watch {
     }
 
     pub fn has_lost_its_disk(&self, image: &Image, id: BrokerId) -> bool {
-        image.brokers.get(&id).is_some_and(|broker| self.lost_directories.borrow().contains(&broker.directory))
+        let mut directories = image.brokers.get(&id).into_iter().flat_map(|broker| &broker.directories);
+        directories.any(|directory| self.lost_directories.borrow().contains(&directory.id))
     }
 
     fn hear(&self, node: &Node, event: &dyn Any) {

@@ -33,6 +33,7 @@ type Options struct {
 	seed                  uint64
 	partial, keep         bool
 	rate, repeats         int
+	partitions            int
 	duration, patience    time.Duration
 }
 
@@ -86,6 +87,7 @@ func parseOptions(arguments []string) {
 	flags.BoolVar(&options.keep, "keep", false, "keep the logs of a run that passes too")
 	flags.IntVar(&options.rate, "rate", 1000, "records a second, under faults")
 	flags.IntVar(&options.repeats, "repeats", 1, "how often to measure each pause")
+	flags.IntVar(&options.partitions, "partitions", 0, "measure the pauses of this many partitions, not of one")
 	flags.DurationVar(&options.duration, "duration", 10*time.Minute, "how long to hold the steady load")
 	flags.DurationVar(&options.patience, "patience", time.Minute, "how long the cluster may take to heal")
 	flags.StringVar(&options.logLevel, "log-level", "info", "the nodes' log level")

@@ -36,6 +36,10 @@ func runPauses() {
 	if !slices.Equal(options.layout.brokers, options.layout.controllers) {
 		fail("pauses are measured in the combined layout, where a broker can lead the controller too")
 	}
+	if options.partitions > 0 {
+		runScale()
+		return
+	}
 	withCluster(plainHost, nil, func(c *Cluster) {
 		fmt.Printf("%-16s  %-20s  %6s  %s\n", "Fault", "Leads the controller", "Limit", "Longest pause")
 		topics, missed := 0, 0
