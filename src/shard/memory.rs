@@ -52,7 +52,15 @@ impl Memory {
 
     /// The partitions and their indexes come out of this too.
     pub fn cache_bytes(&self) -> usize {
-        self.total / 64 * 21
+        self.total / 64 * 16
+    }
+
+    pub fn cleaner_bytes(&self) -> usize {
+        self.total / 64 * 3
+    }
+
+    pub fn key_map_bytes(&self) -> usize {
+        self.total / 64 * 2
     }
 
     /// A link holds about one frame at each end.

@@ -16,6 +16,7 @@ mod marks;
 mod memory;
 mod news;
 mod outbox;
+mod owner;
 mod partition;
 mod placement;
 mod readers;

@@ -34,7 +34,7 @@ pub struct Recovery {
     opened: RefCell<BTreeMap<PathBuf, (Rc<Store>, Histories)>>,
 }
 
-type Histories = FxHashMap<ReplicaId, (PartitionKey, History)>;
+type Histories = FxHashMap<ReplicaId, ((PartitionKey, u32), History)>;
 
 impl Recovery {
     pub fn new(mailbox: Rc<Mailbox>, settings: Arc<Settings>) -> Self {
@@ -48,7 +48,10 @@ impl Recovery {
             spare_extents: settings.spare_extents,
             cache_bytes: memory.cache_bytes() / plan.stores_on_shard,
             cold_bytes: memory.cold_bytes() / plan.stores_on_shard,
-            padding_bytes_per_second: settings.padding_bytes_per_second / plan.stores_on_disk as u64,
+            cleaner_bytes: memory.cleaner_bytes() / plan.stores_on_shard,
+ is_rotational: plan.is_rotational,
+ stores_on_disk: plan.stores_on_disk,
+ padding_bytes_per_second: settings.padding_bytes_per_second / plan.stores_on_disk as u64,
         };
         if plan.is_new {
             Store::create(&plan.path, options).await?;
@@ -68,8 +71,7 @@ impl Recovery {
         let (mut stores, mut unclaimed, mut found) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (&site, path) in sites.iter().filter(|site| site.shard == mailbox.address()).zip(paths) {
             let (store, histories) = opened.remove(&path).expect("it has opened");
-            for (id, (key, history)) in histories {
-                let copy = 0;
+            for (id, ((key, copy), history)) in histories {
                 let (log, committed) =
                     (Held { start: store.log_start(id), end: store.log_end(id) }, store.committed(id));
                 let replica = Replica::recovered(log, Held { start: committed.start, end: committed.end }, history);
@@ -109,8 +111,8 @@ impl Recovery {
 fn rebuild(found: &mut Histories, recovered: Recovered<'_>, now_ms: i64) {
     let decode = |mut state| envelope::decode(&mut state).expect("the store's checksum covers it");
     match recovered {
-        Recovered::Replica { id, key, state } => {
-            drop(found.insert(id, (key, state.map_or_else(History::default, decode))))
+        Recovered::Replica { id, key, copy, state } => {
+            drop(found.insert(id, ((key, copy), state.map_or_else(History::default, decode))))
         }
         Recovered::Batch { id, base_offset, leader_epoch, header } => {
             let (_, history) = found.get_mut(&id).expect("a replica comes before its batches");

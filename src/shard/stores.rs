@@ -2,7 +2,7 @@
 //! - An offline store's partitions keep their roles, so that one that only hung can go on from where it was.
 //! - Nothing waits for an offline store.
 
-use super::{Event, PartitionError, Shard, commit::Expected, partition::Partition};
+use super::{owner::StoreOwner,Event, PartitionError, Shard, commit::Expected, partition::Partition};
 use crate::{
     runtime::{self, sync::Notify},
     store::{Condition, Store, StoreError},
@@ -72,7 +72,7 @@ impl Shard {
     /// Does one store's writing, until it or another store of its directory fails.
     pub(super) async fn run_store(self: Rc<Self>, index: usize, report: impl Fn(DirectoryId, StoreError)) {
         let (owned, shard) = (&self.stores[index], self.clone());
-        let run = owned.store.clone().run(move |key| shard.partitions.borrow()[&key].encode_history());
+        let run = owned.store.clone().run(StoreOwner { shard, store: index });
         let failure = match select(pin!(run), pin!(owned.until_failed())).await {
             Either::Left((error, _)) => error,
             Either::Right(_) => return,

@@ -106,7 +106,7 @@ impl Shard {
     #[inline]
     pub(super) fn stored(&self, key: PartitionKey, partition: &mut Partition) -> (usize, ReplicaId) {
         let store = partition.store;
-        *partition.stored.get_or_insert_with(|| (store, self.stores[store].store.create_replica(key)))
+        *partition.stored.get_or_insert_with(|| (store, self.stores[store].store.create_replica(key, partition.copy)))
     }
 }
 

@@ -32,7 +32,9 @@ impl Store {
         let mut unlinked_until = None;
         loop {
             let mut pause = None;
-            while in_flight.len() < IN_FLIGHT_MAX && self.unsynced.borrow().has_room() {
+            // A cleaner that is falling behind gets most of the disk.
+            let in_flight_max = if self.cleaner.is_behind() { 1 } else { IN_FLIGHT_MAX };
+            while in_flight.len() < in_flight_max && self.unsynced.borrow().has_room() {
                 let Some(frame) = self.next_frame(in_flight.is_empty(), &padding, &mut pause) else { break };
                 padding.spend(frame.padding);
 

@@ -1,32 +1,24 @@
-//! Extent files, and the leases that keep them from being recycled.
+//! The leases that keep extents from being recycled, and count what is live in them.
 
-use super::{
-    StoreError,
-    error::IoContext,
-    format::{Extent, FileNumber},
-};
-use crate::runtime::{
-    self,
-    fs::{self, Caching, File},
-};
+pub(super) use super::files::Files;
+use super::format::Extent;
+use crate::runtime::BLOCK;
 use std::{
     cell::{Cell, RefCell},
-    collections::VecDeque,
     ops::Deref,
-    path::{Path, PathBuf},
     rc::Rc,
-    time::Duration,
 };
 
-const OPEN_FOR_READS_MAX: usize = 32;
-const LOCK_PAUSE: Duration = Duration::from_millis(10);
-const LOCK_TRIES: usize = 3000;
-
 /// Held by every run in an extent, by reads of it, and by the log while it writes there.
-pub(super) struct Lease(Rc<Leased>);
+pub(super) struct Lease {
+    leased: Rc<Leased>,
+    /// Those of the run that holds it, if one does.
+    live_bytes: u32,
+}
 
 struct Leased {
     extent: Extent,
+    live_bytes: Cell<u64>,
     leases: Leases,
 }
 
@@ -36,19 +28,47 @@ pub(super) struct Leases(Rc<Ledger>);
 
 #[derive(Default)]
 struct Ledger {
-    count: Cell<usize>,
+    runs: Cell<usize>,
+    total: Cell<Usage>,
     /// The extents whose last lease has ended. The durable checkpoint may still need them.
     dead: RefCell<Vec<Extent>>,
 }
 
-impl Leases {
-    pub fn lease(&self, extent: Extent) -> Lease {
-        self.0.count.update(|count| count + 1);
-        Lease(Rc::new(Leased { extent, leases: self.clone() }))
+/// Of one extent or of several.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Usage {
+    /// Without each file's last block, which no copy could save.
+    pub file_bytes: u64,
+    pub live_bytes: u64,
+}
+
+impl Usage {
+    pub fn dead_bytes(&self) -> u64 {
+        self.file_bytes.saturating_sub(self.live_bytes)
     }
 
-    pub fn count(&self) -> usize {
-        self.0.count.get()
+    pub fn with(self, other: Self) -> Self {
+        Self { file_bytes: self.file_bytes + other.file_bytes, live_bytes: self.live_bytes + other.live_bytes }
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self { file_bytes: self.file_bytes - other.file_bytes, live_bytes: self.live_bytes - other.live_bytes }
+    }
+}
+
+impl Leases {
+    pub fn lease(&self, extent: Extent) -> Lease {
+        let leased = Leased { extent, live_bytes: Cell::new(0), leases: self.clone() };
+        self.0.total.update(|total| total.with(leased.usage()));
+        Lease { leased: Rc::new(leased), live_bytes: 0 }
+    }
+
+    pub fn runs(&self) -> usize {
+        self.0.runs.get()
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.0.total.get()
     }
 
     pub fn has_dead(&self) -> bool {
@@ -60,16 +80,44 @@ impl Leases {
     }
 }
 
+impl Lease {
+    pub fn for_run(&self, live_bytes: u32) -> Self {
+        let (ledger, usage) = (&self.leased.leases.0, Usage { file_bytes: 0, live_bytes: live_bytes.into() });
+        ledger.runs.update(|runs| runs + 1);
+        ledger.total.update(|total| total.with(usage));
+        self.leased.live_bytes.update(|bytes| bytes + usage.live_bytes);
+        Self { leased: self.leased.clone(), live_bytes }
+    }
+
+    /// Of the whole extent.
+    pub fn usage(&self) -> Usage {
+        self.leased.usage()
+    }
+}
+
+impl Leased {
+    fn usage(&self) -> Usage {
+        Usage {
+            file_bytes: u64::from(self.extent.bytes).saturating_sub(BLOCK as u64),
+            live_bytes: self.live_bytes.get(),
+        }
+    }
+}
+
 impl Clone for Lease {
     fn clone(&self) -> Self {
-        self.0.leases.0.count.update(|count| count + 1);
-        Self(self.0.clone())
+        Self { leased: self.leased.clone(), live_bytes: 0 }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.leases.0.count.update(|count| count - 1);
+        if self.live_bytes > 0 {
+            let (ledger, usage) = (&self.leased.leases.0, Usage { file_bytes: 0, live_bytes: self.live_bytes.into() });
+            ledger.runs.update(|runs| runs - 1);
+            ledger.total.update(|total| total.without(usage));
+            self.leased.live_bytes.update(|bytes| bytes - usage.live_bytes);
+        }
     }
 }
 
@@ -77,99 +125,13 @@ impl Deref for Lease {
     type Target = Extent;
 
     fn deref(&self) -> &Extent {
-        &self.0.extent
+        &self.leased.extent
     }
 }
 
 impl Drop for Leased {
     fn drop(&mut self) {
+        self.leases.0.total.update(|total| total.without(self.usage()));
         self.leases.0.dead.borrow_mut().push(self.extent);
-    }
-}
-
-/// A store's directory.
-pub(super) struct Files {
-    pub dir: PathBuf,
-    /// The most recently used last.
-    open_for_reads: RefCell<VecDeque<(FileNumber, File)>>,
-}
-
-impl Files {
-    pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.into(), open_for_reads: RefCell::default() }
-    }
-
-    pub fn path(&self, file: FileNumber) -> PathBuf {
-        self.dir.join(format!("{:010}.extent", file.0))
-    }
-
-    pub fn list(&self) -> Result<Vec<FileNumber>, StoreError> {
-        let names = fs::list(&self.dir).during("list", &self.dir)?;
-        Ok(names.iter().filter_map(|name| name.strip_suffix(".extent")?.parse().ok().map(FileNumber)).collect())
-    }
-
-    /// Makes a file with its space allocated, and its size and name durable.
-    pub async fn create(&self, number: FileNumber, bytes: u32) -> Result<(), StoreError> {
-        let path = self.path(number);
-        let file = File::create(&path, Caching::Direct).await.map_err(|source| {
-            let unsupported = source.raw_os_error() == Some(libc::EINVAL);
-            let action = if unsupported { "use direct I/O (choose ext4 or XFS) on" } else { "create" };
-            StoreError::Io { action, path: path.clone(), source }
-        })?;
-        let made = async {
-            file.allocate(bytes.into()).await.during("allocate", &path)?;
-            file.sync().await.during("sync", &path)?;
-            fs::sync_dir(&self.dir).await.during("sync", &self.dir)
-        };
-        let made = made.await;
-        if made.is_err() {
-            drop(file);
-            let _ = fs::remove(&path).await; // nothing would use its space before the next start
-        }
-        made
-    }
-
-    pub async fn remove(&self, number: FileNumber) -> Result<(), StoreError> {
-        self.open_for_reads.borrow_mut().retain(|(open, _)| *open != number);
-        fs::remove(&self.path(number)).await.during("remove", &self.path(number))
-    }
-
-    /// Whoever writes holds the file's lock. A killed process keeps it until its writes have landed, so none of them
-    /// can land on ours.
-    pub async fn open_exclusively(&self, number: FileNumber) -> Result<File, StoreError> {
-        let path = self.path(number);
-        let file = loop {
-            match File::open(&path, Caching::Direct).await.during("open", &path) {
-                Err(error) if error.is_out_of_descriptors() => runtime::sleep(LOCK_PAUSE).await,
-                opened => break opened?,
-            }
-        };
-        for _ in 0..LOCK_TRIES {
-            if file.try_lock().during("lock", &path)? {
-                return Ok(file);
-            }
-            runtime::sleep(LOCK_PAUSE).await;
-        }
-        Err(StoreError::Busy { path })
-    }
-
-    pub async fn open_for_reads(&self, number: FileNumber) -> Result<File, StoreError> {
-        let file = match self.take_open(number) {
-            Some(file) => file,
-            None => File::open(&self.path(number), Caching::Direct).await.during("open", &self.path(number))?,
-        };
-        self.take_open(number);
-        let mut open = self.open_for_reads.borrow_mut();
-        open.push_back((number, file.clone()));
-        if open.len() > OPEN_FOR_READS_MAX {
-            open.pop_front();
-        }
-        Ok(file)
-    }
-
-    fn take_open(&self, number: FileNumber) -> Option<File> {
-        let mut open = self.open_for_reads.borrow_mut();
-        let at = open.iter().rposition(|(known, _)| *known == number)?;
-        open.remove(at).map(|(_, file)| file)
     }
 }

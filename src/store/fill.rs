@@ -73,7 +73,7 @@ pub(super) struct Load {
 }
 
 impl Load {
-    fn is_light(&mut self, closed_bytes: u64) -> bool {
+    pub fn is_light(&mut self, closed_bytes: u64) -> bool {
         let window = self.since.elapsed();
         if window >= LOAD_WINDOW {
             let light = ((closed_bytes - self.closed_bytes) as f64) < LIGHT_BYTES_PER_SECOND * window.as_secs_f64();

@@ -1,7 +1,8 @@
 //! What an extent holds. These types are frozen: a change to one needs a new `FRAME_MAGIC`.
 //!
 //! An extent is a run of frames. A frame starts on a block, and is a header, the payloads of its entries in order,
-//! the table of entries, and zeros up to the next block.
+//! the table of entries, and zeros up to the next block. The cleaner's extents hold no frames: each run is its batches,
+//! back to back, and then its list.
 
 use crate::{
     batch::crc32c,
@@ -26,9 +27,15 @@ pub struct ReplicaId(pub(super) u32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
 pub struct EntryNumber(pub(super) u64);
 
-/// Names one use of an extent file. It rises along the log.
+/// Names one use of an extent file. It rises along the log, and the cleaner's lie below them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Archive, Serialize, Deserialize)]
-pub struct ExtentId(pub u32);
+pub struct ExtentId(pub i32);
+
+impl ExtentId {
+    pub fn is_cleaners(self) -> bool {
+        self.0 < 0
+    }
+}
 
 /// The number in an extent file's name, which stays when it is recycled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Archive, Serialize, Deserialize)]
@@ -162,6 +169,7 @@ pub enum Entry {
     Create {
         replica: ReplicaId,
         key: PartitionKey,
+        copy: u32,
     },
     Delete {
         replica: ReplicaId,
@@ -197,17 +205,13 @@ pub enum Entry {
         start: Offset,
         end: Offset,
     },
-    /// For the cleaner: the payload lists extents written outside the log, and the runs that they replace.
-    Install {
-        payload: Payload,
-    },
 }
 
 impl Entry {
     pub fn payload(&self) -> Option<Payload> {
         match *self {
             Self::Batch { batch, .. } => Some(batch.payload),
-            Self::Run { payload, .. } | Self::Restart { payload, .. } | Self::Install { payload } => Some(payload),
+            Self::Run { payload, .. } | Self::Restart { payload, .. } => Some(payload),
             _ => None,
         }
     }
@@ -278,11 +282,43 @@ pub struct Summary {
     pub max_timestamp: i64,
     /// By the broker's clock; it stands in for records that have no timestamp.
     pub written_ms: i64,
+    /// How much earlier than that the oldest of the runs that were merged into it was written.
+    pub span_seconds: u32,
     /// A truncation has lowered `end`. The list goes on past it, and the size and timestamp count those batches too.
     pub is_cut: bool,
 }
 
 impl Summary {
+    /// Of `batches`, which are not empty, and whose `list` lies at `at`.
+    pub fn of(batches: &[Located], at: Position, list: Payload, written_ms: i64) -> Self {
+        let described = || batches.iter().map(|located| located.batch);
+        Self {
+            extent: at.extent,
+            offset: at.offset,
+            list,
+            base_offset: batches[0].batch.base_offset,
+            end: batches[batches.len() - 1].batch.end(),
+            batch_bytes: described().map(|batch| batch.payload.bytes).sum(),
+            max_timestamp: described().map(|batch| batch.max_timestamp).max().expect("a run is not empty"),
+            written_ms,
+            span_seconds: 0,
+            is_cut: false,
+        }
+    }
+
+    pub fn batch_count(&self) -> usize {
+        (self.list.bytes as usize - LIST_BYTES) / LOCATED_BYTES
+    }
+
+    /// What it takes in one of the cleaner's extents.
+    pub fn stored_bytes(&self) -> u32 {
+        self.batch_bytes + self.list.bytes
+    }
+
+    pub fn first_written_ms(&self) -> i64 {
+        self.written_ms - 1000 * i64::from(self.span_seconds)
+    }
+
     pub fn position(&self) -> Position {
         Position { extent: self.extent, offset: self.offset }
     }

@@ -1,19 +1,25 @@
 //! Where one replica's batches are: a summary of each run, then the batches that no run lists yet.
 //! - Batches are in order of offset, and those not yet in a run lie in the log's current extent.
 //! - Runs go whole, once the log start has passed their end. A truncation may cut the last one short.
+//! - Offsets may have gaps, and the runs of sealed extents may be replaced by the cleaner's.
 
 use super::{
     extents::Lease,
-    format::{Located, Payload, Summary},
+    format::{Located, Payload, Position, Summary},
 };
 use crate::types::{Offset, PartitionKey};
-use std::{collections::VecDeque, ops::Range};
+use std::{
+    collections::VecDeque,
+    ops::{Range, RangeInclusive},
+};
 
 /// A run lists at most this many batches, which bounds both the memory for unlisted ones and the cost of a lookup.
 pub(super) const RUN_BATCHES_MAX: usize = 1024;
 
 pub(super) struct ReplicaIndex {
     pub key: PartitionKey,
+    /// Tells it from another replica of the partition, while that moves between stores.
+    pub copy: u32,
     pub log_start: Offset,
     pub committed: Range<Offset>,
     /// Counts truncations and restarts, so that a read can tell that one overtook it.
@@ -32,6 +38,13 @@ pub(super) struct Run {
     pub lease: Lease,
 }
 
+impl Run {
+    /// Its bytes count as live in the leased extent for as long as it exists. Those of its clones do not.
+    pub fn new(summary: Summary, lease: &Lease) -> Self {
+        Self { summary, lease: lease.for_run(summary.stored_bytes()) }
+    }
+}
+
 /// What a topic's settings allow to be deleted.
 #[derive(Clone, Copy)]
 pub struct Retention {
@@ -42,9 +55,10 @@ pub struct Retention {
 }
 
 impl ReplicaIndex {
-    pub fn new(key: PartitionKey) -> Self {
+    pub fn new(key: PartitionKey, copy: u32) -> Self {
         Self {
             key,
+            copy,
             log_start: Offset(0),
             committed: Offset(0)..Offset(0),
             cuts: 0,
@@ -76,25 +90,27 @@ impl ReplicaIndex {
 
     /// Notes that the unlisted batches have been listed, in a payload at `offset` of the leased extent.
     pub fn listed(&mut self, lease: &Lease, offset: u32, list: Payload, written_ms: i64) {
-        let batches = || self.unlisted.iter().map(|located| located.batch);
-        let summary = Summary {
-            extent: lease.id,
-            offset,
-            list,
-            base_offset: self.unlisted[0].batch.base_offset,
-            end: self.unlisted[self.unlisted.len() - 1].batch.end(),
-            batch_bytes: batches().map(|batch| batch.payload.bytes).sum(),
-            max_timestamp: batches().map(|batch| batch.max_timestamp).max().expect("a run is not empty"),
-            written_ms,
-            is_cut: false,
-        };
+        let summary = Summary::of(&self.unlisted, Position { extent: lease.id, offset }, list, written_ms);
         if self.runs.is_empty() {
             self.runs.reserve_exact(1);
         }
-        self.runs.push_back(Run { summary, lease: lease.clone() });
+        self.runs.push_back(Run::new(summary, lease));
         self.listed_end = summary.end;
         self.unlisted.clear();
         self.trim(self.log_start);
+    }
+
+    /// Puts `runs` in the place of those whose ends lie in `ends`. False if that would lower the log's end.
+    pub fn replace(&mut self, ends: RangeInclusive<Offset>, runs: Vec<Run>) -> bool {
+        if runs.is_empty() && *ends.end() == self.listed_end && self.unlisted.is_empty() {
+            return false;
+        }
+        let first = self.runs.partition_point(|run| run.summary.end < *ends.start());
+        let after = self.runs.partition_point(|run| run.summary.end <= *ends.end());
+        self.runs.drain(first..after);
+        (first..).zip(runs).for_each(|(at, run)| self.runs.insert(at, run));
+        self.trim(self.log_start);
+        true
     }
 
     pub fn trim(&mut self, start: Offset) {

@@ -101,6 +101,10 @@ impl Log {
         self.durable = end;
     }
 
+    pub fn is_early_in_extent(&self) -> bool {
+        self.cursor.offset < self.cursor.extent.bytes / 2
+    }
+
     pub fn extent_start(&self) -> Cursor {
         self.extent_start
     }

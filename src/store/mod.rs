@@ -7,12 +7,14 @@
 mod cache;
 mod cells;
 mod checkpoint;
+mod cleaner;
 mod cold;
 mod commit;
 mod directory;
 pub mod envelope;
 mod error;
 mod extents;
+mod files;
 mod fill;
 pub mod format;
 mod gate;
@@ -22,6 +24,7 @@ mod log;
 mod read;
 mod recovery;
 mod replay;
+mod reserve;
 mod scan;
 mod spares;
 mod state;
@@ -32,6 +35,7 @@ mod traffic;
 mod windows;
 
 pub use directory::{Condition, Directory, DirectoryError};
+pub use cleaner::{Lifetime, Pass, Revision, RewriteError, Stored, Stretch};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
 pub use index::Retention;
@@ -57,13 +61,26 @@ use std::{
 
 #[derive(Clone, Copy)]
 pub struct Options {
+    /// A small disk gets smaller extents.
     pub extent_bytes: u32,
     pub spare_extents: usize,
     /// For the index, and with what is left, for the chunks that were written last.
     pub cache_bytes: usize,
     /// For reads from the disk, and what they read ahead.
     pub cold_bytes: usize,
+    /// For what the cleaner is copying.
+    pub cleaner_bytes: usize,
     pub padding_bytes_per_second: u64,
+    pub is_rotational: bool,
+    /// This one included. They share the disk's reserve.
+    pub stores_on_disk: usize,
+}
+
+/// What a store asks of the shard that has it.
+pub trait Owner {
+    /// What recovery will give back for this replica.
+    fn state_of(&self, key: PartitionKey, replica: ReplicaId) -> Vec<u8>;
+    fn lifetime(&self, key: PartitionKey) -> Lifetime;
 }
 
 pub struct Store {
@@ -78,7 +95,8 @@ pub struct Store {
     appended: Signal,
     /// Tells the keeper of the spares that there may be work.
     spares_changed: Signal,
-    checkpoint_wanted: Signal,
+    checkpoints: checkpoint::Checkpoints,
+    cleaner: cleaner::Cleaner,
     sync_wanted: Signal,
     frame_closed: Notify,
     /// More entries are written or durable.
@@ -95,6 +113,7 @@ pub struct Store {
 
 impl Store {
     fn new(options: Options, files: extents::Files, state: state::State) -> Rc<Self> {
+        let cleaner = cleaner::Cleaner::new(&state);
         Rc::new(Self {
             options,
             files,
@@ -105,7 +124,8 @@ impl Store {
             gate: gate::Gate::new(),
             appended: Signal::default(),
             spares_changed: Signal::default(),
-            checkpoint_wanted: Signal::default(),
+            checkpoints: Default::default(),
+            cleaner,
             sync_wanted: Signal::default(),
             frame_closed: Notify::default(),
             progress: Notify::default(),
@@ -118,13 +138,16 @@ impl Store {
     }
 
     /// Does the store's writing, until a write fails. After that nothing more becomes durable.
-    pub async fn run(self: Rc<Self>, state_of: impl Fn(PartitionKey) -> Vec<u8> + 'static) -> StoreError {
-        let [committer, syncer, keeper, checkpointer] = [self.clone(), self.clone(), self.clone(), self];
+    pub async fn run(self: Rc<Self>, owner: impl Owner + 'static) -> StoreError {
+        let owner: Rc<dyn Owner> = Rc::new(owner);
+        self.cleaner.serve(&owner);
+        let [committer, syncer, keeper, checkpointer, cleaner] = [(); 5].map(|()| self.clone());
         let jobs = [
             runtime::spawn(async move { committer.commit().await }),
             runtime::spawn(async move { syncer.keep_synced().await }),
             runtime::spawn(async move { keeper.keep_spares().await }),
-            runtime::spawn(async move { checkpointer.keep_checkpoint(state_of).await }),
+            runtime::spawn(async move { checkpointer.keep_checkpoint(&*owner).await }),
+            runtime::spawn(async move { cleaner.keep_clean().await }),
         ];
         let (Err(error), ..) = select_all(jobs).await;
         error
@@ -137,8 +160,8 @@ impl Store {
         self.until_durable(self.end()).await;
     }
 
-    pub fn create_replica(&self, key: PartitionKey) -> ReplicaId {
-        self.change(|state| state.create(key))
+    pub fn create_replica(&self, key: PartitionKey, copy: u32) -> ReplicaId {
+        self.change(|state| state.create(key, copy))
     }
 
     pub fn delete_replica(&self, replica: ReplicaId) {
@@ -148,8 +171,8 @@ impl Store {
         });
     }
 
-    /// Copies a batch into the log, with `header` patched in. It follows the replica's last; an empty replica's first may
-    /// begin below the log start.
+    /// Copies a batch into the log, with `header` patched in. It follows the replica's last, perhaps after a gap; an empty
+    /// replica's first may begin below the log start.
     ///
     /// It is durable once `durable` reaches what `end` gives now. If it is `buffered`, `written` gets there without
     /// waiting for a sync, and the sync may take about a second to begin.
@@ -231,8 +254,8 @@ impl Store {
         self.progress.until(|| self.durable() >= end).await
     }
 
-    /// Whether new data must be refused: the last spare extent is kept for deletions, and the index may not outgrow
-    /// the memory that it takes from the cache.
+    /// Whether new data must be refused: the last spare extents are kept for deletions and the cleaner, and the index may
+    /// not outgrow the memory that it takes from the cache.
     #[inline]
     pub fn is_full(&self) -> bool {
         let state = self.state.borrow();
@@ -245,7 +268,7 @@ impl Store {
             }
             return true;
         }
-        self.out_of_space.get() && state.spares.count() <= 1
+        self.is_down_to_reserve()
     }
 
     pub fn log_start(&self, replica: ReplicaId) -> Offset {
@@ -273,6 +296,13 @@ impl Store {
         self.state.borrow().replicas[&replica].retained_bytes()
     }
 
+    /// In order, so that a seed replays.
+    fn replica_ids(&self) -> Vec<ReplicaId> {
+        let mut ids: Vec<_> = self.state.borrow().replicas.keys().copied().collect();
+        ids.sort_unstable();
+        ids
+    }
+
     /// Writes a frame that vouches for the last one, so that later damage to it is not taken for a torn write.
     fn mark(&self) {
         if self.state.borrow().log.needs_mark() {
@@ -291,7 +321,8 @@ impl Store {
         }
         if state.spares.take_news() {
             self.spares_changed.raise();
-            self.checkpoint_wanted.raise();
+            self.checkpoints.wanted.raise();
+            self.cleaner.wanted.raise();
         }
         output
     }

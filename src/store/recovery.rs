@@ -27,6 +27,7 @@ impl Store {
     /// Makes an empty store in `dir`, over whatever an unfinished attempt left there.
     pub async fn create(dir: &Path, options: Options) -> Result<(), StoreError> {
         fs::create_dir_all(dir).await.during("create", dir)?;
+        let options = options.fitted_to(dir)?;
         let extent =
             Extent { id: ExtentId(0), file: FileNumber(0), bytes: options.extent_bytes.min(FIRST_EXTENT_BYTES) };
         Files::new(dir).create(extent.file, extent.bytes).await?;
@@ -34,7 +35,7 @@ impl Store {
     }
 
     pub async fn open(dir: &Path, options: Options, owner: impl FnMut(Recovered<'_>)) -> Result<Rc<Self>, StoreError> {
-        let files = Files::new(dir);
+        let (files, options) = (Files::new(dir), options.fitted_to(dir)?);
         // After a kill, the checkpoint that is read here may not be the one that a power cut would leave.
         fs::sync_dir(dir).await.during("sync", dir)?;
         let mut replay = Replay::from_checkpoint(&files, owner).await?;

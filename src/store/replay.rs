@@ -27,6 +27,7 @@ pub enum Recovered<'a> {
     Replica {
         id: ReplicaId,
         key: PartitionKey,
+        copy: u32,
         state: Option<&'a [u8]>,
     },
     /// A batch that the state does not reflect yet. It has no `header` if it is damaged.
@@ -85,20 +86,20 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
         let mut files_in_use = BTreeSet::from([cursor.extent.file]);
         loop {
             match next().map_err(unreadable)? {
-                Record::Generation { files } if files.len() == 1 => {
-                    files_in_use.insert(files[0].file);
-                    leased.insert(files[0].id, leases.lease(files[0]));
+                Record::Extent(extent) => {
+                    files_in_use.insert(extent.file);
+                    leased.insert(extent.id, leases.lease(extent));
                 }
-                Record::Replica { id, key, log_start, committed, runs, state, as_of: reflects } => {
-                    let runs = runs
-                        .into_iter()
-                        .map(|summary| Some(Run { summary, lease: leased.get(&summary.extent)?.clone() }));
+                Record::Replica { id, key, copy, log_start, committed, runs, state, as_of: reflects } => {
+                    let runs = runs.into_iter().map(|summary| Some(Run::new(summary, leased.get(&summary.extent)?)));
                     let runs = runs.collect::<Option<_>>().ok_or_else(|| unreadable(EnvelopeError::Damaged))?;
                     let listed_end = VecDeque::back(&runs).map_or(Offset(0), |last: &Run| last.summary.end);
-                    replicas
-                        .insert(id, ReplicaIndex { log_start, committed, runs, listed_end, ..ReplicaIndex::new(key) });
+                    replicas.insert(
+                        id,
+                        ReplicaIndex { log_start, committed, runs, listed_end, ..ReplicaIndex::new(key, copy) },
+                    );
                     as_of.insert(id, reflects);
-                    owner(Recovered::Replica { id, key, state: Some(&state) });
+                    owner(Recovered::Replica { id, key, copy, state: Some(&state) });
                 }
                 Record::End { next_replica, reflected } => {
                     let (current, unvouched) = (leases.lease(cursor.extent), VecDeque::new());
@@ -118,7 +119,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                         unvouched,
                     });
                 }
-                Record::Start { .. } | Record::Generation { .. } => return Err(unreadable(EnvelopeError::Damaged)),
+                Record::Start { .. } => return Err(unreadable(EnvelopeError::Damaged)),
             }
         }
     }
@@ -169,11 +170,11 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
             let is_news = |id| self.as_of.get(&id).is_none_or(|reflected| number >= *reflected);
             match entry {
                 Entry::Mark | Entry::Seal { .. } => {}
-                Entry::Create { replica: id, key } => {
+                Entry::Create { replica: id, key, copy } => {
                     self.next_replica = self.next_replica.max(ReplicaId(id.0 + 1));
                     self.replicas.entry(id).or_insert_with(|| {
-                        (self.owner)(Recovered::Replica { id, key, state: None });
-                        ReplicaIndex::new(key)
+                        (self.owner)(Recovered::Replica { id, key, copy, state: None });
+                        ReplicaIndex::new(key, copy)
                     });
                 }
                 Entry::Delete { replica: id } => {
@@ -227,9 +228,6 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                 }
                 Entry::Committed { replica, start, end } => {
                     self.replicas.get_mut(&replica).into_iter().for_each(|index| index.committed = start..end);
-                }
-                Entry::Install { .. } => {
-                    return Err(damaged(offset, "it holds an entry that only a later release writes"));
                 }
             }
         }

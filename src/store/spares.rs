@@ -6,11 +6,12 @@ use super::{
     format::FileNumber,
 };
 use crate::runtime::{self, Instant};
-use futures_util::FutureExt;
 use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 const TICK: Duration = Duration::from_secs(1);
-/// Spares beyond the set number are deleted when they have not been needed for this long.
+/// Spares beyond the set number may take this part of the live bytes, or two extents.
+const SURPLUS_DIVISOR: u64 = 20;
+/// They are deleted when they have not been needed for this long.
 const SURPLUS_LIFE: Duration = Duration::from_secs(30);
 
 pub(super) struct Spares {
@@ -21,6 +22,8 @@ pub(super) struct Spares {
     allocated: VecDeque<(FileNumber, u32)>,
     /// Files that the log has moved on to before they exist.
     promised: VecDeque<FileNumber>,
+    /// Files that the cleaner began and did not install.
+    pub discarded: Vec<FileNumber>,
     next_file: FileNumber,
     /// A store takes no space for spares until it gets data.
     in_use: bool,
@@ -40,6 +43,7 @@ impl Spares {
             written,
             allocated,
             promised,
+            discarded: Vec::new(),
             next_file,
             in_use: false,
             log_is_unfilled: false,
@@ -100,11 +104,16 @@ impl Spares {
         self.log_is_unfilled
     }
 
+    /// The oldest written file, if there are more spares than `count`.
+    pub fn take_beyond(&mut self, count: usize) -> Option<FileNumber> {
+        if self.count() > count { self.written.pop_front().map(|(file, _)| file) } else { None }
+    }
+
     fn take_existing(&mut self) -> Option<FileNumber> {
         self.written.pop_back().map(|(file, _)| file).or_else(|| self.allocated.pop_front().map(|(file, _)| file))
     }
 
-    fn new_number(&mut self) -> FileNumber {
+    pub fn new_number(&mut self) -> FileNumber {
         let next = FileNumber(self.next_file.0 + 1);
         std::mem::replace(&mut self.next_file, next)
     }
@@ -119,14 +128,20 @@ impl Store {
             if is_tick {
                 next_tick = runtime::now() + TICK;
                 self.mark();
-                self.remove_surplus().await?;
+                self.cleaner.wanted.raise();
                 if self.state.borrow().leases.has_dead() {
-                    self.checkpoint_wanted.raise();
+                    self.checkpoints.wanted.raise();
                 }
+            }
+            while let Some(file) = { self.state.borrow_mut().spares.discarded.pop() } {
+                self.files.remove(file).await?;
             }
             // An attempt on a full disk takes all that is left for a moment, which other writes may need.
             let is_awaited = !self.state.borrow().spares.promised.is_empty();
             if (is_tick || is_awaited || !self.out_of_space.get()) && self.create_one().await? {
+                continue;
+            }
+            if self.remove_surplus().await? {
                 continue;
             }
             let unfilled = self.state.borrow().spares.has_unfilled();
@@ -151,7 +166,13 @@ impl Store {
                 }
             }
         };
-        match self.files.create(file, self.options.extent_bytes).await {
+        let created = async {
+            if !promised {
+                self.require_room_for_spare()?;
+            }
+            self.files.create(file, self.options.extent_bytes).await
+        };
+        match created.await {
             Err(error) if error.is_out_of_descriptors() => return Ok(false),
             Err(error) if error.is_out_of_space() => {
                 if !self.out_of_space.replace(true) {
@@ -180,18 +201,20 @@ impl Store {
         self.files.remove(file).await.map(|()| true)
     }
 
-    async fn remove_surplus(&self) -> Result<(), StoreError> {
-        let surplus = || {
-            let spares = &mut self.state.borrow_mut().spares;
-            let too_many = spares.count() > self.options.spare_extents;
-            spares.written.pop_front_if(|(_, since)| too_many && since.elapsed() > SURPLUS_LIFE)
-        };
-        while let Some((file, _)) = surplus() {
-            self.files.remove(file).await?;
-            if self.spares_changed.raised().now_or_never().is_some() {
-                break;
-            }
+    /// Deletes one spare, if there are too many. On a disk that is nearly full they go at once, for the other stores.
+    async fn remove_surplus(&self) -> Result<bool, StoreError> {
+        let wanted = self.options.spare_extents;
+        if self.state.borrow().spares.count() <= wanted {
+            return Ok(false);
         }
-        Ok(())
+        let (has_room, extent_bytes) = (self.require_room_for_spare().is_ok(), u64::from(self.options.extent_bytes));
+        let file = {
+            let state = &mut *self.state.borrow_mut();
+            let is_stale = state.spares.written.front().is_some_and(|(_, since)| since.elapsed() > SURPLUS_LIFE);
+            let surplus_max = (state.leases.usage().live_bytes / SURPLUS_DIVISOR / extent_bytes).max(2) as usize;
+            state.spares.take_beyond(if has_room && !is_stale { wanted + surplus_max } else { wanted })
+        };
+        let Some(file) = file else { return Ok(false) };
+        self.files.remove(file).await.map(|()| true)
     }
 }

@@ -1,7 +1,7 @@
 //! The store's memory: the log's end, each replica's index, and the extents. Does no I/O.
 
 use super::{
-    extents::{Lease, Leases},
+    extents::{Lease, Leases, Usage},
     format::{self, Described, ENTRY_BYTES, Entry, EntryNumber, Extent, ExtentId, LIST_BYTES, LOCATED_BYTES},
     format::{Located, Payload, ReplicaId},
     index::{RUN_BATCHES_MAX, ReplicaIndex, Run},
@@ -70,11 +70,11 @@ impl State {
         }
     }
 
-    pub fn create(&mut self, key: PartitionKey) -> ReplicaId {
+    pub fn create(&mut self, key: PartitionKey, copy: u32) -> ReplicaId {
         let replica = self.next_replica;
         self.next_replica.0 = replica.0.checked_add(1).expect("fewer than four billion replicas in a store's life");
-        self.note_for_sync(Entry::Create { replica, key });
-        self.replicas.insert(replica, ReplicaIndex::new(key));
+        self.note_for_sync(Entry::Create { replica, key, copy });
+        self.replicas.insert(replica, ReplicaIndex::new(key, copy));
         replica
     }
 
@@ -188,7 +188,21 @@ impl State {
 
     /// The memory that the summaries take, each with its lease.
     pub fn index_bytes(&self) -> usize {
-        self.leases.count() * size_of::<Run>() * 3 / 2
+        self.leases.runs() * size_of::<Run>() * 3 / 2
+    }
+
+    /// Of all extents but the one that the log is writing.
+    pub fn sealed_usage(&self) -> Usage {
+        self.leases.usage().without(self.current.usage())
+    }
+
+    pub fn has_unsealed_batches(&self) -> bool {
+        !self.awaiting_seal.is_empty() || self.current.usage().live_bytes > 0
+    }
+
+    /// A replica's runs outside the extent that the log is writing.
+    pub fn sealed_runs<'a>(&self, index: &'a ReplicaIndex) -> impl DoubleEndedIterator<Item = &'a Run> + use<'a> {
+        index.runs.range(..index.runs.partition_point(|run| run.summary.extent < self.current.id))
     }
 
     fn write_run(&mut self, replica: ReplicaId, written_ms: i64) {

@@ -61,7 +61,7 @@ fn whoever_waits_for_a_sync_gets_it_at_once() {
             |rig| rig.store.move_log_start(rig.replica, Offset(1)),
             |rig| rig.store.truncate(rig.replica, Offset(2)),
             |rig| rig.store.restart(rig.replica, Offset(0), b""),
-            |rig| assert_ne!(rig.store.create_replica(PartitionKey { index: 1, ..KEY }), rig.replica),
+            |rig| assert_ne!(rig.store.create_replica(PartitionKey { index: 1, ..KEY }, 0), rig.replica),
             |rig| rig.store.delete_replica(ReplicaId(1)),
         ];
         for entry in entries {

@@ -1,6 +1,7 @@
 //! The store on the simulated disk: one rule at a time, and in `model`, all at once.
 
 mod buffered;
+mod cleaning;
 mod crashes;
 mod cuts;
 mod damage;
@@ -25,16 +26,33 @@ use std::{
 };
 
 const DIR: &str = "/data/store";
-const OPTIONS: Options = Options {
+pub(super) const OPTIONS: Options = Options {
     extent_bytes: 64 << 10,
     spare_extents: 2,
     cache_bytes: 64 << 10,
     cold_bytes: 256 << 10,
+    cleaner_bytes: 64 << 10,
     padding_bytes_per_second: 64 << 20,
+    is_rotational: false,
+    stores_on_disk: 1,
 };
 const KEY: PartitionKey = PartitionKey { topic: TopicId(1), index: 0 };
 const ONE_BATCH: Limit = Limit { bytes: 0, at_least_one: true };
 const PLENTY: Limit = Limit { bytes: 1 << 20, at_least_one: true };
+
+/// An owner with no state. A partition's lifetime is the one at its index, or else for ever.
+#[derive(Default)]
+struct Keeper(Vec<Lifetime>);
+
+impl Owner for Keeper {
+    fn state_of(&self, _: PartitionKey, _: ReplicaId) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn lifetime(&self, key: PartitionKey) -> Lifetime {
+        self.0.get(key.index as usize).copied().unwrap_or_default()
+    }
+}
 
 /// A running store with one replica, whose batch at offset `n` is 3,000 times the byte `n`.
 struct Rig {
@@ -77,7 +95,7 @@ impl Rig {
 
     async fn open_with(options: Options) -> Result<Self, StoreError> {
         let (store, replica) = open(options).await?;
-        Ok(Self { running: runtime::spawn(store.clone().run(|_| Vec::new())), store, replica })
+        Ok(Self { running: runtime::spawn(store.clone().run(Keeper::default())), store, replica })
     }
 
     fn end(&self) -> i64 {
@@ -145,7 +163,7 @@ async fn open(options: Options) -> Result<(Rc<Store>, ReplicaId), StoreError> {
         }
     };
     let store = Store::open(Path::new(DIR), options, note).await?;
-    let replica = found.unwrap_or_else(|| store.create_replica(KEY));
+    let replica = found.unwrap_or_else(|| store.create_replica(KEY, 0));
     Ok((store, replica))
 }
 

@@ -85,9 +85,9 @@ fn small_frames_are_spaced_out_only_past_the_padding_budget() {
             Store::create(Path::new(DIR), OPTIONS).await.unwrap();
             let options = Options { padding_bytes_per_second: 100 * BLOCK as u64, extent_bytes: 4 << 20, ..OPTIONS };
             let store = Store::open(Path::new(DIR), options, |_| {}).await.unwrap();
-            let (_running, began) = (runtime::spawn(store.clone().run(|_| Vec::new())), runtime::now());
+            let (_running, began) = (runtime::spawn(store.clone().run(Keeper::default())), runtime::now());
             for index in 0..300 {
-                store.create_replica(PartitionKey { topic: TopicId(1), index });
+                store.create_replica(PartitionKey { topic: TopicId(1), index }, 0);
                 store.until_durable(store.end()).await;
             }
             assert!(began.elapsed() > Duration::from_millis(2700), "{:?}", began.elapsed());

@@ -11,6 +11,8 @@ pub struct Replica {
     pub batches: Vec<Header>,
     pub committed: Range<Offset>,
     pub cuts: u32,
+    /// No truncation ends below this, since a filter may have left a gap there.
+    pub whole_from: Offset,
     pub state: OwnerState,
 }
 
@@ -45,9 +47,13 @@ impl Replica {
     }
 
     /// Checks that `pieces` are at least one batch, and the right ones.
-    pub fn check_read(&self, from: Offset, pieces: &[Bytes]) -> Offset {
-        let found = headers(pieces);
-        assert!(!found.is_empty() && self.batches_from(from).starts_with(&found), "from {from}: {found:#?}");
+    pub fn check_read(&self, from: Offset, pieces: &[Bytes], drops: &Drops) -> Offset {
+        let (found, mut expected) = (headers(pieces), self.batches_from(from).iter());
+        assert!(!found.is_empty(), "nothing from {from}");
+        for header in &found {
+            let next = expected.find(|next| *next == header || !drops.asked.contains(&next.crc));
+            assert_eq!(Some(header), next, "from {from}");
+        }
         found[found.len() - 1].end()
     }
 
@@ -57,11 +63,13 @@ impl Replica {
         assert!(start == self.start || (start < self.start && store.durable() < store.end()));
     }
 
-    pub async fn check_batches(&self, store: &Rc<Store>, id: ReplicaId, random: &mut Rng) {
-        let mut from = self.start;
+    pub async fn check_batches(&self, store: &Rc<Store>, id: ReplicaId, model: &RefCell<Model>, random: &mut Rng) {
+        let (mut from, gone) = (self.start, model.borrow().drops.installed.clone());
         while from < self.end {
             let limit = Limit { bytes: random.usize(..30_000), at_least_one: true };
-            from = self.check_read(from, &store.read(id, from..self.end, limit).await.unwrap());
+            let pieces = store.read(id, from..self.end, limit).await.unwrap();
+            assert!(headers(&pieces).iter().all(|header| !gone.contains(&header.crc)), "a dropped batch is back");
+            from = self.check_read(from, &pieces, &model.borrow().drops);
         }
     }
 
@@ -74,13 +82,14 @@ impl Replica {
         assert_eq!(store.greatest_time(id, offsets).await.unwrap(), greatest);
     }
 
-    pub fn check_retention(&self, store: &Store, id: ReplicaId, before_ms: i64, bytes: u64) {
+    pub fn check_retention(&self, store: &Store, id: ReplicaId, before_ms: i64, bytes: u64, drops: &Drops) {
         let start = store.log_start(id);
         let by_size = store.retained_from(id, Retention { before_ms: None, bytes: Some(bytes) });
+
         let kept: usize = self.batches_from(by_size).iter().map(|header| header.size).sum();
         assert!(by_size == start || kept as u64 >= bytes);
         let by_time = store.retained_from(id, Retention { before_ms: Some(before_ms), bytes: None });
         let mut deleted = self.batches_from(start).iter().take_while(|header| header.end() <= by_time);
-        assert!(deleted.all(|header| header.max_timestamp < before_ms));
+        assert!(deleted.all(|header| header.max_timestamp < before_ms || drops.asked.contains(&header.crc)));
     }
 }

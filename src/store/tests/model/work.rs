@@ -21,7 +21,7 @@ pub async fn work(store: Rc<Store>, model: Rc<RefCell<Model>>, mut random: Rng) 
             }
             _ => {
                 let id = store.state.borrow().next_replica;
-                replicas.insert(store.create_replica(key_of(id)), Rc::default());
+                replicas.insert(store.create_replica(key_of(id), 0), Rc::default());
             }
         }
         model.borrow_mut().history.push((store.end(), replicas));
@@ -42,10 +42,11 @@ pub async fn work(store: Rc<Store>, model: Rc<RefCell<Model>>, mut random: Rng) 
 fn change(store: &Store, id: ReplicaId, replica: &mut Replica, buffered: bool, random: &mut Rng) {
     let start = store.log_start(id);
     replica.batches.retain(|header| header.end() > start);
+    let cuttable = replica.batches.iter().filter(|header| header.base_offset >= replica.whole_from).count();
     let within = |random: &mut Rng| Offset(random.i64(replica.start.0..=replica.end.0));
     match random.u8(..100) {
-        0..5 if !replica.batches.is_empty() => {
-            let depth = random.choice([3, 10, 1000]).unwrap().min(replica.batches.len());
+        0..5 if cuttable > 0 => {
+            let depth = random.choice([3, 10, 1000]).unwrap().min(cuttable);
             let end = replica.batches[replica.batches.len() - random.usize(1..=depth)].base_offset;
             store.truncate(id, end);
             replica.cut(end);
@@ -55,7 +56,7 @@ fn change(store: &Store, id: ReplicaId, replica: &mut Replica, buffered: bool, r
             let start = Offset(random.i64(0..replica.end.0 + 20));
             replica.state = OwnerState(random.u64(..));
             store.restart(id, start, &replica.state.0.to_le_bytes().repeat(random.usize(1..500)));
-            (replica.start, replica.batches) = (start, Vec::new());
+            (replica.start, replica.batches, replica.whole_from) = (start, Vec::new(), Offset(0));
             replica.cut(start);
         }
         7..11 => {
@@ -86,9 +87,11 @@ async fn check(store: &Rc<Store>, model: &Rc<RefCell<Model>>, id: ReplicaId, ran
     let Some(replica) = model.borrow().replica(id) else { return };
     replica.check_marks(store, id);
     match random.u8(..100) {
-        0 => replica.check_batches(store, id, random).await,
-        1..3 => replica.check_times(store, id, random.i64(0..TIME_MAX)).await,
-        3..10 => replica.check_retention(store, id, random.i64(0..TIME_MAX), random.u64(1..40_000)),
+        0 => replica.check_batches(store, id, model, random).await,
+        1..3 if !filter::applies_to(id) => replica.check_times(store, id, random.i64(0..TIME_MAX)).await,
+        3..10 => {
+            replica.check_retention(store, id, random.i64(0..TIME_MAX), random.u64(1..40_000), &model.borrow().drops)
+        }
         10..20 => runtime::spawn(read_meanwhile(store.clone(), model.clone(), id, random.fork())).detach(),
         _ => {}
     }
@@ -103,6 +106,6 @@ async fn read_meanwhile(store: Rc<Store>, model: Rc<RefCell<Model>>, id: Replica
     match model.borrow().replica(id).filter(|after| after.cuts == before.cuts) {
         None => assert!(pieces.is_empty()),
         Some(after) if pieces.is_empty() => assert!(from < after.start),
-        Some(_) => _ = before.check_read(from, &pieces),
+        Some(_) => _ = before.check_read(from, &pieces, &model.borrow().drops),
     }
 }
