@@ -5,12 +5,12 @@
 use super::{output::Output, survey::Plan};
 use crate::{
     batch::{self, Header},
-    runtime,
+ runtime,
     store::{
         Store, StoreError,
         format::{Described, Located, ReplicaId, Summary},
         gate::Priority,
-        gather::{Gathered, Piece},
+        gather::{Gathered, Piece, is_open_failure},
         index::Run,
     },
     types::Offset,
@@ -131,7 +131,7 @@ impl Pass<'_> {
             self.output.expected_bytes = class.iter().map(|(.., bytes)| bytes).sum();
             let (mut sources, mut bytes) = (Vec::new(), 0);
             for (_, replica, _) in class {
-                runtime::pace().await;
+                self.store.gate_pace(self.priority).await;
                 for source in self.store.sources(*replica, |run| plan.extents.contains(&run.summary.extent)) {
                     bytes += source.memory_bytes();
                     if bytes > self.window_bytes() {
@@ -186,7 +186,7 @@ impl Pass<'_> {
                 |at: Located| (at, Piece { extent: *run.lease, range: at.offset..at.offset + at.batch.payload.bytes });
             batches.extend(list.iter().flat_map(|list| run.summary.batches_from(list, *log_start)).map(piece));
             ends.push(list.map(|_| batches.len()));
-            runtime::pace().await;
+            self.store.gate_pace(self.priority).await;
         }
         let mut window = Window { batches, next: 0, read_to: 0, bytes: Vec::new(), at: 0, has_failed: false };
         for (source, end) in sources.iter().zip(ends) {
@@ -219,7 +219,7 @@ impl Pass<'_> {
                     (Revision::Replace(batches), _) => self.push_all(&batches, within, summary).await?,
                     (Revision::Carry | Revision::Stop, _) => return self.close().await.map(ControlFlow::Break),
                 }
-                runtime::pace().await;
+                self.store.gate_pace(self.priority).await;
             }
             if is_whole {
                 let Source { replica, cuts, .. } = *source;
@@ -288,8 +288,8 @@ impl Pass<'_> {
                     }
                 } else {
                     skipped.push(replica);
-                }
-                runtime::pace().await;
+ }
+ runtime::pace().await;
             }
             on_replaced(&skipped);
             skipped
@@ -314,13 +314,13 @@ impl Window {
             let count = rest.iter().take_while(fits).count().max(1);
             let pieces: Vec<_> = rest[..count]
                 .iter()
-                .map(|(_, piece)| Piece { extent: piece.extent, range: piece.range.clone() })
+                .map(|(_, piece)| piece.clone())
                 .collect();
             self.bytes = Vec::new();
             let Gathered { bytes, failure } = pass.store.gather(&pieces, pass.priority).await;
             // What the disk could not read counts as damage.
             self.has_failed = failure.is_some();
-            if let Some(failure) = failure.filter(StoreError::is_out_of_descriptors) {
+            if let Some(failure) = failure.filter(is_open_failure) {
                 return Err(failure);
             }
             (self.read_to, self.bytes, self.at) = (self.next + count, bytes, 0);
