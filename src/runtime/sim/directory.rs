@@ -4,11 +4,11 @@
 use super::{
     Fate,
     chance::Chance,
-    disk::OpenFile,
     file::{Cover, File, Stamp},
+    filesystem::OpenFile,
 };
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     mem,
     path::PathBuf,
@@ -20,6 +20,7 @@ pub(super) struct Node {
     /// Its latest name, by which faults are aimed.
     pub path: RefCell<PathBuf>,
     pub lock: RefCell<Weak<OpenFile>>,
+    pub opens: Cell<usize>,
     pub kind: Kind,
 }
 
@@ -30,7 +31,7 @@ pub(super) enum Kind {
 
 impl Node {
     pub fn new(path: PathBuf, kind: Kind) -> Rc<Self> {
-        Rc::new(Self { path: RefCell::new(path), lock: RefCell::default(), kind })
+        Rc::new(Self { path: RefCell::new(path), lock: RefCell::default(), opens: Cell::new(0), kind })
     }
 }
 

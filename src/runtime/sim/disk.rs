@@ -1,38 +1,53 @@
-//! A host's file system, and the faults that a test can put into it.
-//! Syncing a file does nothing for its name, and syncing a directory nothing for its files.
-//! Faults are aimed by how a path ends; the empty ending matches all.
+//! One of a host's disks: its space, and the faults that a test can put into it.
+//! Paths are whole, with the mount point. Faults are aimed by how a path ends; the empty ending matches all.
 
 use super::{
-    Fate,
     chance::Chance,
-    directory::{Directory, Kind, Node},
-    file::{Cover, File, Stamp},
+    directory::{Kind, Node},
+    file::Stamp,
+    filesystem::{OpenFile, walk},
+    world::{Event, World},
 };
-use crate::runtime::{BLOCK, sync::Notify};
-use bytes::{Bytes, BytesMut};
+use crate::runtime::{operation::OperationId, sync::Notify};
+use bytes::Bytes;
 use std::{
     cell::{Cell, RefCell},
     io,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    rc::Rc,
+    rc::{Rc, Weak},
     time::Duration,
 };
 
+const AMPLE_BYTES: u64 = 100 << 30;
+
 pub struct Disk {
-    root: RefCell<Rc<Node>>,
-    chance: Chance,
+    world: Weak<World>,
+    /// Within its host.
+    pub(super) number: usize,
+    pub(super) mount_point: PathBuf,
+    pub(super) is_mounted: Cell<bool>,
+    pub(super) is_rotational: Cell<bool>,
+    pub(super) root: RefCell<Rc<Node>>,
+    /// Removed files, which take space for as long as they are open.
+    pub(super) nameless: RefCell<Vec<Rc<Node>>>,
+    /// Where other disks are mounted on this one. A wipe leaves these directories.
+    inner_mount_points: RefCell<Vec<PathBuf>>,
+    pub(super) capacity: Cell<u64>,
+    ballast: Cell<u64>,
+    pub(super) chance: Chance,
     stamp: Cell<Stamp>,
-    latency: Cell<Duration>,
+    latency: Duration,
     slowness: Cell<Duration>,
-    full: Cell<bool>,
-    failures: RefCell<Vec<(Access, String)>>,
-    ignored_syncs: RefCell<Option<String>>,
-    counts: RefCell<DiskCounts>,
+    pub(super) is_dead: Cell<bool>,
+    /// While it hangs: the operations that are due.
+    held: RefCell<Option<Vec<OperationId>>>,
+    pub(super) failures: RefCell<Vec<(Access, String)>>,
+    pub(super) ignored_syncs: RefCell<Option<String>>,
+    pub(super) counts: RefCell<DiskCounts>,
     /// The path of each operation is matched against this, and counted.
     watched: RefCell<(String, u64)>,
     begun: Notify,
-    on_sync: RefCell<Option<SyncHook>>,
+    pub(super) on_sync: RefCell<Option<SyncHook>>,
 }
 
 type SyncHook = Box<dyn Fn(&Disk, &Path)>;
@@ -49,6 +64,7 @@ pub enum Access {
 pub struct DiskCounts {
     pub direct_reads: u64,
     pub writes: u64,
+    pub written_bytes: u64,
     pub syncs: u64,
     /// `EIO` and `ENOSPC`.
     pub errors: u64,
@@ -58,31 +74,74 @@ pub struct DiskCounts {
     pub names_at_risk: u64,
 }
 
-pub(super) struct OpenFile {
-    node: Rc<Node>,
-    flags: i32,
-}
-
-fn error<T>(code: i32) -> io::Result<T> {
-    Err(io::Error::from_raw_os_error(code))
-}
-
 impl Disk {
     /// Makes the next such access to a path with this ending fail with `EIO`. A failed write may land in part.
     pub fn fail_next(&self, access: Access, ending: &str) {
         self.failures.borrow_mut().push((access, ending.into()));
     }
 
-    /// Withdraws the failures that have not happened yet, frees space and restores the speed.
+    /// Kills the disk: from now on every operation fails with `EIO`, until `heal`. A power cut does not end that.
+    pub fn fail(&self) {
+        self.is_dead.set(true);
+    }
+
+    /// No operation completes, not even one in flight, until `release` or `heal`. A power cut does not end that.
+    pub fn hang(&self) {
+        self.held.borrow_mut().get_or_insert_default();
+    }
+
+    pub fn release(&self) {
+        let world = self.world.upgrade().expect("the world has not ended");
+        for id in self.held.take().into_iter().flatten() {
+            world.schedule(world.now() + self.chance.latency(self.latency), Event::Perform(id));
+        }
+    }
+
+    /// Ends its death, hang and slowness, removes the ballast, and withdraws the failures that have not happened yet.
     pub fn heal(&self) {
         self.failures.take();
         self.slowness.take();
-        self.full.set(false);
+        self.is_dead.take();
+        self.ballast.take();
+        self.release();
     }
 
-    /// From now on, whatever needs space fails with `ENOSPC`. Space that a file already has can still be written.
+    /// Takes all the free space, as a ballast file would. Space that a file has can still be written, and what is
+    /// removed from now on makes room.
     pub fn fill(&self) {
-        self.full.set(true);
+        self.ballast.set(self.ballast.get() + self.free_bytes());
+    }
+
+    /// Past it, whatever needs space fails with `ENOSPC`. It is 100 GiB at first.
+    pub fn set_capacity(&self, bytes: u64) {
+        self.capacity.set(bytes);
+    }
+
+    /// The files' sizes in whole blocks, with those that are removed but still open, and without the ballast.
+    pub fn used_bytes(&self) -> u64 {
+        let nameless = self.nameless.borrow();
+        let open = nameless.iter().filter(|node| node.opens.get() > 0);
+        self.root.borrow().bytes() + open.map(|node| node.bytes()).sum::<u64>()
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.capacity.get().saturating_sub(self.ballast.get() + self.used_bytes())
+    }
+
+    /// Only changes what the disk says of itself.
+    pub fn set_rotational(&self, is_rotational: bool) {
+        self.is_rotational.set(is_rotational);
+    }
+
+    pub fn mount_point(&self) -> &Path {
+        &self.mount_point
+    }
+
+    /// Leaves it empty. A process that runs keeps the files that it has open.
+    pub fn wipe(&self) {
+        self.root.replace(Node::new(self.mount_point.clone(), Kind::Directory(RefCell::default())));
+        self.nameless.take();
+        self.inner_mount_points.borrow().iter().for_each(|path| self.install_dir(path));
     }
 
     /// Operations that begin from now on take up to this much longer.
@@ -118,7 +177,9 @@ impl Disk {
     /// Every file's path, in order.
     pub fn files(&self) -> Vec<PathBuf> {
         let mut files = Vec::new();
-        walk(&self.root.borrow(), "/".into(), &mut |path, node| files.extend(node.file().is_ok().then(|| path.into())));
+        walk(&self.root.borrow(), self.mount_point.clone(), &mut |path, node| {
+            files.extend(node.file().is_ok().then(|| path.into()));
+        });
         files
     }
 
@@ -137,21 +198,48 @@ impl Disk {
 }
 
 impl Disk {
-    pub(super) fn new(chance: Chance) -> Self {
-        let root = RefCell::new(Node::new("/".into(), Kind::Directory(RefCell::default())));
-        let latency = Cell::new(Duration::from_micros(chance.pick(&[50, 300, 2000])));
-        let (stamp, slowness, full, failures, ignored_syncs, counts, watched, begun, on_sync) = Default::default();
-        Self { root, chance, stamp, latency, slowness, full, failures, ignored_syncs, counts, watched, begun, on_sync }
+    pub(super) fn new(world: &Rc<World>, number: usize, mount_point: &Path) -> Self {
+        let chance = world.chance.fork();
+        Self {
+            world: Rc::downgrade(world),
+            number,
+            mount_point: mount_point.into(),
+            is_mounted: Cell::new(true),
+            is_rotational: Cell::new(false),
+            root: RefCell::new(Node::new(mount_point.into(), Kind::Directory(RefCell::default()))),
+            nameless: RefCell::default(),
+            inner_mount_points: RefCell::default(),
+            capacity: Cell::new(AMPLE_BYTES),
+            ballast: Cell::new(0),
+            stamp: Cell::new(0),
+            latency: Duration::from_micros(chance.pick(&[50, 300, 2000])),
+            chance,
+            slowness: Cell::default(),
+            is_dead: Cell::new(false),
+            held: RefCell::default(),
+            failures: RefCell::default(),
+            ignored_syncs: RefCell::default(),
+            counts: RefCell::default(),
+            watched: RefCell::default(),
+            begun: Notify::default(),
+            on_sync: RefCell::default(),
+        }
     }
 
     /// Frees what it holds, at the end of the world.
-    pub(super) fn release(&self) {
+    pub(super) fn discard(&self) {
         self.wipe();
         self.on_sync.take();
     }
 
-    pub(super) fn wipe(&self) {
-        self.root.replace(Node::new("/".into(), Kind::Directory(RefCell::default())));
+    pub(super) fn add_mount_point(&self, path: &Path) {
+        self.inner_mount_points.borrow_mut().push(path.into());
+        self.install_dir(path);
+    }
+
+    /// Takes an operation that is due, if the disk hangs.
+    pub(super) fn holds_back(&self, id: OperationId) -> bool {
+        self.held.borrow_mut().as_mut().map(|held| held.push(id)).is_some()
     }
 
     /// Later than every change so far, and earlier than any to come.
@@ -162,204 +250,11 @@ impl Disk {
     /// Notes that an operation has begun, and returns how long it will take.
     pub(super) fn begin(&self, access: Access, file: Option<&OpenFile>) -> Duration {
         let (ending, left) = &mut *self.watched.borrow_mut();
-        if *left > 0 && file.map_or(ending.is_empty(), |file| file.node.ends_with(ending)) {
+        if *left > 0 && file.map_or(ending.is_empty(), |file| file.ends_with(ending)) {
             *left -= 1;
             self.begun.notify_all();
         }
-        let usual = if access == Access::Sync { self.latency.get() * 2 } else { self.latency.get() };
+        let usual = if access == Access::Sync { self.latency * 2 } else { self.latency };
         self.chance.latency(usual) + self.chance.within(&(self.slowness.get() / 2..=self.slowness.get()))
-    }
-
-    pub(super) fn open(&self, path: &Path, flags: i32) -> io::Result<OpenFile> {
-        let node = match self.find(path) {
-            Err(missing) if missing.kind() == io::ErrorKind::NotFound && flags & libc::O_CREAT != 0 => {
-                self.create(path, Kind::File(RefCell::default()))?
-            }
-            Ok(_) if flags & libc::O_EXCL != 0 => return error(libc::EEXIST),
-            found => found?,
-        };
-        if flags & libc::O_DIRECTORY != 0 {
-            node.directory()?;
-        } else if flags & libc::O_TRUNC != 0 {
-            node.file()?.borrow_mut().empty(self.stamp());
-        } else if flags & libc::O_ACCMODE != libc::O_RDONLY {
-            node.file()?;
-        }
-        Ok(OpenFile { node, flags })
-    }
-
-    pub(super) fn read(&self, open: &OpenFile, at: u64, length: usize, buffer: &mut BytesMut) -> io::Result<usize> {
-        open.check_alignment(buffer.spare_capacity_mut().as_ptr().addr(), at, length)?;
-        self.check_failure(Access::Read, open)?;
-        self.counts.borrow_mut().direct_reads += u64::from(open.is_direct());
-        Ok(open.node.file()?.borrow().read(at, length, buffer))
-    }
-
-    /// Returns how much it wrote, which is now and then not all.
-    pub(super) fn write(&self, open: &OpenFile, position: u64, bytes: &[u8]) -> io::Result<(usize, Stamp)> {
-        open.check_alignment(bytes.as_ptr().addr(), position, bytes.len())?;
-        if open.flags & libc::O_ACCMODE == libc::O_RDONLY {
-            return error(libc::EBADF);
-        }
-        let mut file = open.node.file()?.borrow_mut();
-        self.check_space(position + bytes.len() as u64 > file.size())?;
-        let outcome = self.check_failure(Access::Write, open);
-        let blocks = bytes.len().div_ceil(BLOCK);
-        let count = match outcome {
-            Err(_) => self.chance.below(blocks + 1) * BLOCK,
-            Ok(()) if blocks > 1 && self.chance.one_in(64) => (1 + self.chance.below(blocks - 1)) * BLOCK,
-            Ok(()) => bytes.len(),
-        };
-        let (count, stamp) = (count.min(bytes.len()), self.stamp());
-        if count > 0 {
-            file.write(stamp, position, &bytes[..count]);
-        }
-        self.counts.borrow_mut().writes += 1;
-        outcome.map(|()| (count, stamp))
-    }
-
-    pub(super) fn sync(&self, open: &OpenFile, cover: Cover) -> io::Result<()> {
-        self.counts.borrow_mut().syncs += 1;
-        let outcome = self.check_failure(Access::Sync, open);
-        let ignored = self.ignored_syncs.borrow().as_ref().is_some_and(|ending| open.node.ends_with(ending));
-        match &open.node.kind {
-            Kind::File(file) if outcome.is_err() && !open.is_direct() => file.borrow_mut().forget(cover),
-            _ if outcome.is_err() || ignored => {}
-            Kind::File(file) => file.borrow_mut().sync(cover),
-            Kind::Directory(directory) => directory.borrow_mut().sync(cover),
-        }
-        self.on_sync.borrow().iter().for_each(|hook| hook(self, &open.node.path.borrow()));
-        outcome
-    }
-
-    pub(super) fn allocate(&self, open: &OpenFile, length: u64) -> io::Result<()> {
-        self.check_space(length > open.size())?;
-        open.node.file().map(|file| file.borrow_mut().extend(self.stamp(), length))
-    }
-
-    pub(super) fn create_dir(&self, path: &Path) -> io::Result<()> {
-        if self.find(path).is_ok() {
-            return error(libc::EEXIST);
-        }
-        self.create(path, Kind::Directory(RefCell::default())).map(drop)
-    }
-
-    pub(super) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let (node, (source, old), (target, new)) = (self.find(from)?, self.parent(from)?, self.parent(to)?);
-        let mut change = vec![(old, None), (new, Some(node.clone()))];
-        let mut entries = target.directory()?.borrow_mut();
-        if !Rc::ptr_eq(&source, &target) {
-            source.directory()?.borrow_mut().change(self.stamp(), vec![change.remove(0)]);
-        }
-        entries.change(self.stamp(), change);
-        node.path.replace(to.into());
-        Ok(())
-    }
-
-    pub(super) fn remove(&self, path: &Path) -> io::Result<()> {
-        self.find(path)?.file()?;
-        let (parent, name) = self.parent(path)?;
-        parent.directory().map(|directory| directory.borrow_mut().change(self.stamp(), vec![(name, None)]))
-    }
-
-    pub(super) fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        Ok(self.find(dir)?.directory()?.borrow().entries().keys().cloned().collect())
-    }
-
-    pub(super) fn cut_power(&self, fates: &[Fate]) {
-        let mut counts = self.counts.borrow_mut();
-        counts.power_cuts += 1;
-        walk(&self.root.borrow(), "/".into(), &mut |path, node| {
-            node.path.replace(path.into());
-            match &node.kind {
-                Kind::File(file) => counts.blocks_at_risk += file.borrow_mut().cut_power(fates, &self.chance) as u64,
-                Kind::Directory(dir) => counts.names_at_risk += dir.borrow_mut().cut_power(fates, &self.chance) as u64,
-            }
-        });
-    }
-
-    fn create(&self, path: &Path, kind: Kind) -> io::Result<Rc<Node>> {
-        let ((parent, name), node) = (self.parent(path)?, Node::new(path.into(), kind));
-        self.check_space(true)?;
-        parent.directory()?.borrow_mut().change(self.stamp(), vec![(name, Some(node.clone()))]);
-        Ok(node)
-    }
-
-    fn find(&self, path: &Path) -> io::Result<Rc<Node>> {
-        assert!(path.is_absolute(), "{path:?}: a simulated process has no working directory");
-        path.iter().skip(1).try_fold(self.root.borrow().clone(), |node, name| {
-            let child = node.directory()?.borrow().entries().get(&*name.to_string_lossy()).cloned();
-            child.map_or_else(|| error(libc::ENOENT), Ok)
-        })
-    }
-
-    fn parent(&self, path: &Path) -> io::Result<(Rc<Node>, String)> {
-        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return error(libc::EINVAL) };
-        Ok((self.find(parent)?, name.to_string_lossy().into_owned()))
-    }
-
-    fn check_failure(&self, access: Access, open: &OpenFile) -> io::Result<()> {
-        let mut failures = self.failures.borrow_mut();
-        let due = failures.iter().position(|(aimed, ending)| *aimed == access && open.node.ends_with(ending));
-        self.fail_if(due.map(|due| failures.remove(due)).is_some(), libc::EIO)
-    }
-
-    fn check_space(&self, needed: bool) -> io::Result<()> {
-        self.fail_if(needed && self.full.get(), libc::ENOSPC)
-    }
-
-    fn fail_if(&self, failing: bool, code: i32) -> io::Result<()> {
-        self.counts.borrow_mut().errors += u64::from(failing);
-        if failing { error(code) } else { Ok(()) }
-    }
-}
-
-/// Visits a node, and then whatever it holds after the visit.
-fn walk(node: &Node, path: PathBuf, visit: &mut dyn FnMut(&Path, &Node)) {
-    visit(&path, node);
-    if let Kind::Directory(directory) = &node.kind {
-        directory.borrow().entries().iter().for_each(|(name, child)| walk(child, path.join(name), visit));
-    }
-}
-
-impl Node {
-    fn file(&self) -> io::Result<&RefCell<File>> {
-        if let Kind::File(file) = &self.kind { Ok(file) } else { error(libc::EISDIR) }
-    }
-
-    fn directory(&self) -> io::Result<&RefCell<Directory>> {
-        if let Kind::Directory(directory) = &self.kind { Ok(directory) } else { error(libc::ENOTDIR) }
-    }
-
-    fn ends_with(&self, ending: &str) -> bool {
-        self.path.borrow().as_os_str().as_bytes().ends_with(ending.as_bytes())
-    }
-}
-
-impl OpenFile {
-    pub fn path(&self) -> PathBuf {
-        self.node.path.borrow().clone()
-    }
-
-    pub fn size(&self) -> u64 {
-        self.node.file().map_or(0, |file| file.borrow().size())
-    }
-
-    pub fn try_lock(self: Rc<Self>) -> bool {
-        let mut holder = self.node.lock.borrow_mut();
-        let free = holder.upgrade().is_none_or(|holder| Rc::ptr_eq(&holder, &self));
-        if free {
-            *holder = Rc::downgrade(&self);
-        }
-        free
-    }
-
-    pub fn is_direct(&self) -> bool {
-        self.flags & libc::O_DIRECT != 0
-    }
-
-    fn check_alignment(&self, address: usize, position: u64, length: usize) -> io::Result<()> {
-        let aligned = (address | position as usize | length).is_multiple_of(BLOCK);
-        if self.is_direct() && !aligned { error(libc::EINVAL) } else { Ok(()) }
     }
 }

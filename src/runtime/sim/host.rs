@@ -1,9 +1,10 @@
-//! A simulated machine: an address, a disk, a wall clock and the processes that run there.
+//! A simulated machine: an address, disks, a wall clock and the processes that run there.
 
 use super::{Disk, Fate, Process, world::World};
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     net::{IpAddr, Ipv4Addr},
+    path::Path,
     rc::Rc,
     time::Duration,
 };
@@ -19,15 +20,28 @@ pub struct Host {
 
 pub(super) struct Machine {
     pub ip: IpAddr,
-    pub disk: Disk,
+    root_disk: Rc<Disk>,
+    /// By number, with the root disk and those that are unmounted.
+    disks: RefCell<Vec<Rc<Disk>>>,
     wall_clock_shift_ms: Cell<i64>,
+}
+
+impl Machine {
+    pub fn disks(&self) -> Vec<Rc<Disk>> {
+        self.disks.borrow().clone()
+    }
+
+    pub fn disk(&self, number: usize) -> Rc<Disk> {
+        self.disks.borrow()[number].clone()
+    }
 }
 
 impl Host {
     pub(super) fn new(world: &Rc<World>) -> Self {
         let number = world.machines.borrow().len();
         let ip = Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number as u32).into();
-        let machine = Machine { ip, disk: Disk::new(world.chance.fork()), wall_clock_shift_ms: Cell::new(0) };
+        let root_disk = Rc::new(Disk::new(world, 0, Path::new("/")));
+        let machine = Machine { ip, disks: RefCell::new(vec![root_disk.clone()]), root_disk, wall_clock_shift_ms: Cell::new(0) };
         world.machines.borrow_mut().push(Rc::new(machine));
         Self::numbered(world, number)
     }
@@ -40,8 +54,42 @@ impl Host {
         self.machine.ip
     }
 
+    /// The one that is mounted at `/`.
     pub fn disk(&self) -> &Disk {
-        &self.machine.disk
+        &self.machine.root_disk
+    }
+
+    /// The root disk, and then the others in the order of their first mount, mounted or not.
+    pub fn disks(&self) -> Vec<Rc<Disk>> {
+        self.machine.disks()
+    }
+
+    /// The one that a process reaches by this path now.
+    pub fn disk_at(&self, path: &Path) -> Rc<Disk> {
+        let disks = self.machine.disks.borrow();
+        let above = disks.iter().filter(|disk| disk.is_mounted.get() && path.starts_with(&disk.mount_point));
+        above.max_by_key(|disk| disk.mount_point.as_os_str().len()).unwrap_or(&disks[0]).clone()
+    }
+
+    /// Mounts the disk that was at `path` before, or else a new, empty one. It stays mounted through power cuts.
+    pub fn mount(&self, path: impl AsRef<Path>) -> Rc<Disk> {
+        let path = path.as_ref();
+        let disk = self.disks().into_iter().find(|disk| disk.mount_point == path).unwrap_or_else(|| {
+            self.disk_at(path).add_mount_point(path);
+            let mut disks = self.machine.disks.borrow_mut();
+            let disk = Rc::new(Disk::new(&self.world, disks.len(), path));
+            disks.push(disk.clone());
+            disk
+        });
+        disk.is_mounted.set(true);
+        disk
+    }
+
+    /// From now on `path` leads to the directory underneath. Files that are open stay on their disk.
+    pub fn unmount(&self, path: impl AsRef<Path>) {
+        let disk = self.disk_at(path.as_ref());
+        assert!(disk.number > 0 && disk.mount_point == path.as_ref(), "nothing is mounted at {:?}", path.as_ref());
+        disk.is_mounted.set(false);
     }
 
     /// Starts a process, which lasts until `main` returns or it is killed. `main` is first polled inside it.
@@ -75,10 +123,10 @@ impl Host {
         self.world.with_network(|network| network.power_on(self.ip()));
     }
 
-    /// Cuts the power, and restores it with an empty disk.
+    /// Cuts the power, and restores it with every disk empty.
     pub fn wipe_disk(&self) {
         self.power_off();
-        self.disk().wipe();
+        self.disks().iter().for_each(|disk| disk.wipe());
         self.power_on();
     }
 
@@ -88,13 +136,13 @@ impl Host {
         for thread in world.executor.threads(|thread| thread.kernel.host.ip() == self.ip()) {
             world.kill(&thread.kernel);
         }
-        world.operations.interrupt_orphans(self.disk());
-        self.disk().cut_power(fates);
+        world.operations.interrupt_orphans(self);
+        self.disks().iter().for_each(|disk| disk.cut_power(fates));
     }
 
-    /// Waits until no write of a killed process is still on its way to the disk.
+    /// Waits until no write of a killed process is still on its way to a disk.
     pub async fn drained(&self) {
-        while self.world.operations.has_orphans(self.disk()) {
+        while self.world.operations.has_orphans(self) {
             crate::runtime::sleep(Duration::from_millis(1)).await;
         }
     }

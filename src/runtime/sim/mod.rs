@@ -8,6 +8,7 @@ mod directory;
 mod disk;
 mod executor;
 mod file;
+mod filesystem;
 mod host;
 mod network;
 mod operations;

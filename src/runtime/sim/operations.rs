@@ -2,9 +2,9 @@
 //! Dropping an operation may close a descriptor, so none is dropped while the network is borrowed.
 
 use super::{
-    Access, Disk,
-    disk::OpenFile,
+    Access, Disk, Host,
     file::Cover,
+    filesystem::OpenFile,
     process::Kernel,
     world::{Event, World},
 };
@@ -38,6 +38,8 @@ struct InFlight {
     operation: Operation,
     /// Stays open, and locked, until the operation is over, even if its process is not.
     file: Option<Rc<OpenFile>>,
+    /// The root disk, for an operation on a socket.
+    disk: Rc<Disk>,
     /// What a sync makes durable.
     cover: Cover,
     waker: Option<Waker>,
@@ -52,7 +54,6 @@ impl Operations {
         if !kernel.alive.get() {
             return id;
         }
-        let disk = kernel.host.disk();
         let (file, access) = match &operation {
             Operation::Read { file, .. } => (Some(kernel.file(file.raw)), Access::Read),
             Operation::Write { file, .. } | Operation::Allocate { file, .. } => {
@@ -61,14 +62,21 @@ impl Operations {
             Operation::Sync { file, .. } => (Some(kernel.file(file.raw)), Access::Sync),
             _ => (None, Access::Write),
         };
+        let disk = match &operation {
+            Operation::Open { path, .. }
+            | Operation::Rename { from: path, .. }
+            | Operation::Remove { path }
+            | Operation::CreateDir { path } => kernel.host.disk_at(as_path(path)),
+            _ => kernel.host.machine.disk(file.as_ref().map_or(0, |file| file.disk)),
+        };
         let latency = match socket_of(&operation) {
             Some(_) => world.chance.latency(SOCKET_LATENCY),
             None => disk.begin(access, file.as_deref()),
         };
         world.schedule(world.now() + latency, Event::Perform(id));
         let cover = Cover { before: disk.stamp(), own: None };
-        let in_flight =
-            InFlight { kernel, operation, file, cover, waker: None, cancelled: false, abandoned: false, result: None };
+        let (waker, cancelled, abandoned, result) = Default::default();
+        let in_flight = InFlight { kernel, operation, file, disk, cover, waker, cancelled, abandoned, result };
         self.in_flight.borrow_mut().insert(id.0, Box::new(in_flight));
         id
     }
@@ -103,6 +111,7 @@ impl Operations {
         if in_flight.result.is_none() {
             in_flight.result = match socket_of(&in_flight.operation) {
                 Some(socket) => in_flight.on_socket(world, id, socket),
+                None if in_flight.disk.holds_back(id) => None,
                 None => in_flight.on_disk(world, id).transpose(),
             };
             if let Some(result) = &in_flight.result {
@@ -131,15 +140,15 @@ impl Operations {
         }
     }
 
-    pub fn has_orphans(&self, disk: &Disk) -> bool {
-        self.in_flight.borrow().values().any(|in_flight| in_flight.is_orphan_on(disk))
+    pub fn has_orphans(&self, host: &Host) -> bool {
+        self.in_flight.borrow().values().any(|in_flight| in_flight.is_orphan_on(host))
     }
 
     /// The power is going: the writes that the device has begun share the fate of those that it has not synced.
-    pub fn interrupt_orphans(&self, disk: &Disk) {
-        for in_flight in self.extract(|in_flight| in_flight.is_orphan_on(disk)) {
+    pub fn interrupt_orphans(&self, host: &Host) {
+        for in_flight in self.extract(|in_flight| in_flight.is_orphan_on(host)) {
             if let (Operation::Write { bytes, position, .. }, Some(file)) = (&in_flight.operation, &in_flight.file) {
-                let _ = disk.write(file, *position, bytes);
+                let _ = in_flight.disk.check_alive().and_then(|()| in_flight.disk.write(file, *position, bytes));
             }
         }
     }
@@ -178,8 +187,8 @@ impl InFlight {
         matches!(self.operation, Operation::Write { .. }) && self.result.is_none() && self.cover.own.is_none()
     }
 
-    fn is_orphan_on(&self, disk: &Disk) -> bool {
-        !self.kernel.alive.get() && std::ptr::eq(self.kernel.host.disk(), disk)
+    fn is_orphan_on(&self, host: &Host) -> bool {
+        !self.kernel.alive.get() && self.kernel.host.ip() == host.ip()
     }
 
     fn on_socket(&mut self, world: &World, id: OperationId, socket: i32) -> Option<io::Result<usize>> {
@@ -202,7 +211,8 @@ impl InFlight {
 
     /// `None` if a write has been made and its sync is to follow.
     fn on_disk(&mut self, world: &World, id: OperationId) -> io::Result<Option<usize>> {
-        let disk = self.kernel.host.disk();
+        let disk = &self.disk;
+        disk.check_alive()?;
         let file = || self.file.as_deref().expect("taken at submission");
         let count = match &mut self.operation {
             Operation::Read { buffer, length, position, .. } => disk.read(file(), *position, *length, buffer)?,
@@ -221,6 +231,9 @@ impl InFlight {
             Operation::Sync { .. } => disk.sync(file(), self.cover).map(|()| 0)?,
             Operation::Allocate { length, .. } => disk.allocate(file(), *length).map(|()| 0)?,
             Operation::Open { path, flags } => self.kernel.adopt(disk.open(as_path(path), *flags)?) as usize,
+            Operation::Rename { to, .. } if !Rc::ptr_eq(disk, &self.kernel.host.disk_at(as_path(to))) => {
+                return Err(io::Error::from_raw_os_error(libc::EXDEV));
+            }
             Operation::Rename { from, to } => disk.rename(as_path(from), as_path(to)).map(|()| 0)?,
             Operation::Remove { path } => disk.remove(as_path(path)).map(|()| 0)?,
             Operation::CreateDir { path } => disk.create_dir(as_path(path)).map(|()| 0)?,

@@ -1,8 +1,9 @@
 //! A simulated process, and the [`Platform`] that its threads see.
 
-use super::{Connection, Host, disk::OpenFile, executor, world::World};
+use super::{Connection, Host, executor, filesystem::OpenFile, world::World};
 use crate::runtime::{
     Doorbell, Instant, ThreadOptions,
+    fs::Space,
     operation::{Completion, Operation, OperationId},
     platform::{Platform, ThreadMain},
     sync::Notify,
@@ -217,7 +218,11 @@ impl Platform for Kernel {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        self.host.disk().list(dir)
+        self.host.disk_at(dir).list(dir)
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        self.host.disk_at(dir).space(dir)
     }
 
     fn size(&self, file: i32) -> io::Result<u64> {

@@ -207,6 +207,57 @@ fn misalignment_a_full_disk_read_errors_and_rot_show() {
     });
 }
 
+#[test]
+fn space_is_counted_and_comes_back_once_a_removed_file_is_closed() {
+    run(1, async |sim| {
+        let (host, blocks) = (sim.test_host(), |count: u64| count * BLOCK as u64);
+        let free_bytes = || fs::space(Path::new("/")).unwrap().free_bytes;
+        host.disk().set_capacity(blocks(10));
+        let file = File::create(path(), Caching::Direct).await.unwrap();
+        file.allocate(blocks(3)).await.unwrap();
+        file.write_at(blocks(3), block(1)).await.unwrap();
+        assert_eq!((host.disk().used_bytes(), free_bytes()), (blocks(4), blocks(6)));
+        assert_eq!(host.disk().counts().written_bytes, blocks(1));
+        assert_eq!(file.write_at(blocks(10), block(1)).await.unwrap_err().kind(), ErrorKind::StorageFull);
+
+        host.disk().fill();
+        fs::remove(path()).await.unwrap();
+        assert_eq!(free_bytes(), 0);
+        drop(file);
+        assert_eq!(free_bytes(), blocks(4));
+        host.disk().heal();
+        assert_eq!(free_bytes(), blocks(10));
+    });
+}
+
+#[test]
+fn a_mounted_disk_has_files_and_faults_of_its_own() {
+    run(1, async |sim| {
+        let (host, file) = (sim.test_host(), Path::new("/mnt/one/file"));
+        let disk = host.mount("/mnt/one");
+        fs::replace(file, block(1)).await.unwrap();
+        assert_eq!((disk.files(), host.disk().files()), (vec![file.into()], Vec::new()));
+        assert_eq!(fs::rename(file, path()).await.unwrap_err().kind(), ErrorKind::CrossesDevices);
+
+        disk.hang();
+        let mut read = Box::pin(fs::read(file));
+        assert!(runtime::timeout(WHILE, &mut read).await.is_none());
+        ones().await;
+        disk.release();
+        assert_eq!(read.await.unwrap(), block(1));
+
+        disk.fail();
+        assert_eq!(fs::read(file).await.unwrap_err().raw_os_error(), Some(libc::EIO));
+        assert_eq!(fs::read(path()).await.unwrap(), block(1));
+        disk.heal();
+
+        host.unmount("/mnt/one");
+        assert!(fs::list(Path::new("/mnt/one")).unwrap().is_empty());
+        host.mount("/mnt/one");
+        assert_eq!(fs::read(file).await.unwrap(), block(1));
+    });
+}
+
 async fn read_to_end(socket: &Socket) -> BytesMut {
     let mut buffer = BytesMut::with_capacity(1 << 20);
     while socket.receive(&mut buffer).await.unwrap() > 0 {}

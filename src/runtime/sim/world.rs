@@ -145,7 +145,7 @@ impl World {
         self.operations.clear();
         self.events.take();
         self.timers.take();
-        self.machines.take().iter().for_each(|machine| machine.disk.release());
+        self.machines.take().iter().flat_map(|machine| machine.disks()).for_each(|disk| disk.discard());
     }
 
     fn run(&self, thread: &Rc<Thread>) {
