@@ -9,11 +9,13 @@ use crate::{
 use std::rc::Rc;
 
 pub(super) struct StoreOwner {
-pub shard: Rc<Shard>,
-pub store: usize,
+    pub shard: Rc<Shard>,
+    pub store: usize,
 }
 
-impl Owner for StoreOwner { fn state_of(&self, key: PartitionKey, replica: ReplicaId) -> Vec<u8> { self.shard.with_copy(key, (self.store, replica), Partition::encode_history)
+impl Owner for StoreOwner {
+    fn state_of(&self, key: PartitionKey, replica: ReplicaId) -> Vec<u8> {
+        self.shard.with_copy(key, (self.store, replica), Partition::encode_history)
     }
 
     fn lifetime(&self, key: PartitionKey) -> Lifetime {

@@ -49,9 +49,9 @@ impl Recovery {
             cache_bytes: memory.cache_bytes() / plan.stores_on_shard,
             cold_bytes: memory.cold_bytes() / plan.stores_on_shard,
             cleaner_bytes: memory.cleaner_bytes() / plan.stores_on_shard,
- is_rotational: plan.is_rotational,
- stores_on_disk: plan.stores_on_disk,
- padding_bytes_per_second: settings.padding_bytes_per_second / plan.stores_on_disk as u64,
+            is_rotational: plan.is_rotational,
+            stores_on_disk: plan.stores_on_disk,
+            padding_bytes_per_second: settings.padding_bytes_per_second / plan.stores_on_disk as u64,
         };
         if plan.is_new {
             Store::create(&plan.path, options).await?;

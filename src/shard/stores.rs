@@ -2,7 +2,7 @@
 //! - An offline store's partitions keep their roles, so that one that only hung can go on from where it was.
 //! - Nothing waits for an offline store.
 
-use super::{owner::StoreOwner,Event, PartitionError, Shard, commit::Expected, partition::Partition};
+use super::{Event, PartitionError, Shard, commit::Expected, owner::StoreOwner, partition::Partition};
 use crate::{
     runtime::{self, sync::Notify},
     store::{Condition, Store, StoreError},

@@ -10,6 +10,7 @@ mod checkpoint;
 mod cleaner;
 mod cold;
 mod commit;
+mod damage;
 mod directory;
 pub mod envelope;
 mod error;
@@ -34,8 +35,9 @@ mod tests;
 mod traffic;
 mod windows;
 
-pub use directory::{Condition, Directory, DirectoryError};
 pub use cleaner::{Lifetime, Pass, Revision, RewriteError, Stored, Stretch};
+pub use damage::Spot;
+pub use directory::{Condition, Directory, DirectoryError};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
 pub use index::Retention;
@@ -97,6 +99,7 @@ pub struct Store {
     spares_changed: Signal,
     checkpoints: checkpoint::Checkpoints,
     cleaner: cleaner::Cleaner,
+    damage: damage::Damage,
     sync_wanted: Signal,
     frame_closed: Notify,
     /// More entries are written or durable.
@@ -125,6 +128,7 @@ impl Store {
             appended: Signal::default(),
             spares_changed: Signal::default(),
             checkpoints: Default::default(),
+            damage: Default::default(),
             cleaner,
             sync_wanted: Signal::default(),
             frame_closed: Notify::default(),

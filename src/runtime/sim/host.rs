@@ -41,7 +41,8 @@ impl Host {
         let number = world.machines.borrow().len();
         let ip = Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number as u32).into();
         let root_disk = Rc::new(Disk::new(world, 0, Path::new("/")));
-        let machine = Machine { ip, disks: RefCell::new(vec![root_disk.clone()]), root_disk, wall_clock_shift_ms: Cell::new(0) };
+        let machine =
+            Machine { ip, disks: RefCell::new(vec![root_disk.clone()]), root_disk, wall_clock_shift_ms: Cell::new(0) };
         world.machines.borrow_mut().push(Rc::new(machine));
         Self::numbered(world, number)
     }

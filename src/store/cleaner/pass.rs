@@ -5,7 +5,7 @@
 use super::{output::Output, survey::Plan};
 use crate::{
     batch::{self, Header},
- runtime,
+    runtime,
     store::{
         Store, StoreError,
         format::{Described, Located, ReplicaId, Summary},
@@ -288,8 +288,8 @@ impl Pass<'_> {
                     }
                 } else {
                     skipped.push(replica);
- }
- runtime::pace().await;
+                }
+                runtime::pace().await;
             }
             on_replaced(&skipped);
             skipped
@@ -312,10 +312,7 @@ impl Window {
                 bytes <= pass.window_bytes()
             };
             let count = rest.iter().take_while(fits).count().max(1);
-            let pieces: Vec<_> = rest[..count]
-                .iter()
-                .map(|(_, piece)| piece.clone())
-                .collect();
+            let pieces: Vec<_> = rest[..count].iter().map(|(_, piece)| piece.clone()).collect();
             self.bytes = Vec::new();
             let Gathered { bytes, failure } = pass.store.gather(&pieces, pass.priority).await;
             // What the disk could not read counts as damage.

@@ -129,7 +129,7 @@ impl Store {
 
     fn apply(&mut self, entry: Entry, ever_held: &mut BTreeSet<(PartitionKey, Stored)>) -> Option<Reduction> {
         match entry {
-            Entry::Create { replica, key } => {
+            Entry::Create { replica, key, .. } => {
                 self.logs.insert(replica, Log { key, start: Offset(0), batches: Vec::new() });
                 None
             }
