@@ -4,7 +4,7 @@
 
 use super::{Store, format::ReplicaId};
 use crate::{
-    runtime::{self, Instant, OncePerSecond, sync::Signal},
+    runtime::{self, Instant, sync::Signal},
     types::Offset,
 };
 use std::{
@@ -24,15 +24,25 @@ const LOST_PAUSE_MAX: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spot {
     pub offsets: Range<Offset>,
+    pub prognosis: Prognosis,
+}
+
+/// What the repairer has made of a spot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prognosis {
+    Unchecked,
+    /// A good copy may exist.
+    Awaited,
+    /// It is not committed, and it keeps followers from catching up.
+    Blocking,
     /// No replica has a good copy.
-    pub is_lost: bool,
+    Lost,
 }
 
 #[derive(Default)]
 pub(super) struct Damage {
     notes: RefCell<Notes>,
     noted: Signal,
-    warnings: OncePerSecond,
 }
 
 #[derive(Default)]
@@ -52,17 +62,14 @@ struct Harm {
 }
 
 impl Store {
-    /// For whoever finds a bad batch or list. A repeat changes nothing.
+    /// For whoever finds a bad batch or list. The repairer logs it. A repeat changes nothing.
     pub fn note_damage(&self, replica: ReplicaId, offsets: Range<Offset>) {
         let notes = &mut *self.damage.notes.borrow_mut();
         let news = notes.unnoted(replica, offsets);
         if news.is_empty() {
             return;
         }
-        if self.damage.warnings.allows() {
-            tracing::warn!("Found damage in {}; checking it", self.files.dir.display());
-        }
-        news.into_iter().for_each(|offsets| notes.add(replica, Spot { offsets, is_lost: false }));
+        news.into_iter().for_each(|offsets| notes.add(replica, Spot { offsets, prognosis: Prognosis::Unchecked }));
         notes.schedule(replica, runtime::now());
         self.damage.noted.raise();
     }
@@ -71,9 +78,9 @@ impl Store {
         self.damage.notes.borrow().overlapping(replica, &offsets).next().is_some()
     }
 
-    /// Whether the repairer has found no good copy of some of these offsets.
-    pub fn has_lost(&self, replica: ReplicaId, offsets: Range<Offset>) -> bool {
-        self.damage.notes.borrow().overlapping(replica, &offsets).any(|spot| spot.is_lost)
+    /// The worst that is known of these offsets.
+    pub fn prognosis(&self, replica: ReplicaId, offsets: Range<Offset>) -> Option<Prognosis> {
+        self.damage.notes.borrow().overlapping(replica, &offsets).map(|spot| spot.prognosis).max()
     }
 
     pub fn forget_damage(&self, replica: ReplicaId, offsets: Range<Offset>) {
@@ -105,6 +112,12 @@ impl Store {
         }
     }
 
+    /// For a replica whose repair has made progress.
+    pub fn hasten_repair(&self, replica: ReplicaId) {
+        let notes = &mut *self.damage.notes.borrow_mut();
+        notes.replicas.get_mut(&replica).into_iter().for_each(|harm| harm.pause = Duration::ZERO);
+    }
+
     /// Makes a replica due again after a growing pause, if it still has damage.
     pub fn postpone_repair(&self, replica: ReplicaId) {
         let notes = &mut *self.damage.notes.borrow_mut();
@@ -113,7 +126,8 @@ impl Store {
             notes.replicas.remove(&replica);
             return;
         }
-        let pause_max = if harm.spots.iter().all(|spot| spot.is_lost) { LOST_PAUSE_MAX } else { PAUSE_MAX };
+        let is_lost = harm.spots.iter().all(|spot| spot.prognosis == Prognosis::Lost);
+        let pause_max = if is_lost { LOST_PAUSE_MAX } else { PAUSE_MAX };
         harm.pause = (harm.pause * 2).clamp(PAUSE_MIN, pause_max);
         let due_at = runtime::now() + harm.pause;
         notes.schedule(replica, due_at);
@@ -137,7 +151,7 @@ impl Notes {
         parts
     }
 
-    /// A spot that swallows a lost one stays lost, so that the loss is not announced twice.
+    /// Merged spots keep the worst prognosis, so that no loss is announced twice.
     fn add(&mut self, replica: ReplicaId, mut spot: Spot) {
         let harm = self.replicas.entry(replica).or_default();
         let mut merged = harm.overlapping(&spot.offsets);
@@ -145,9 +159,9 @@ impl Notes {
             let neighbour = merged.start.saturating_sub(1);
             merged = neighbour..neighbour + 1;
         }
-        for Spot { offsets, is_lost } in harm.spots.drain(merged.clone()) {
+        for Spot { offsets, prognosis } in harm.spots.drain(merged.clone()) {
             spot.offsets = spot.offsets.start.min(offsets.start)..spot.offsets.end.max(offsets.end);
-            spot.is_lost |= is_lost;
+            spot.prognosis = spot.prognosis.max(prognosis);
         }
         harm.spots.insert(merged.start, spot);
         self.spot_count = self.spot_count + 1 - merged.len();
@@ -156,8 +170,8 @@ impl Notes {
     fn remove(&mut self, replica: ReplicaId, gone: &Range<Offset>) {
         let Some(harm) = self.replicas.get_mut(&replica) else { return };
         let touched = harm.overlapping(gone);
-        let rests = |Spot { offsets, is_lost }: &Spot| {
-            [offsets.start..gone.start, gone.end..offsets.end].map(|offsets| Spot { offsets, is_lost: *is_lost })
+        let rests = |Spot { offsets, prognosis }: &Spot| {
+            [offsets.start..gone.start, gone.end..offsets.end].map(|offsets| Spot { offsets, prognosis: *prognosis })
         };
         let rests = harm.spots[touched.clone()].iter().flat_map(rests).filter(|rest| !rest.offsets.is_empty());
         let rests: Vec<_> = rests.collect();

@@ -109,10 +109,10 @@ impl Store {
             return Err(error);
         }
         let mut bytes = Bytes::from(bytes);
-        for ((_, run), list) in replica_runs.iter().zip(&mut lists).filter(|(_, list)| list.is_none()) {
+        for ((replica, run), list) in replica_runs.iter().zip(&mut lists).filter(|(_, list)| list.is_none()) {
             let read = bytes.split_to(run.summary.list.bytes as usize);
             let is_sound = crc32c(&read) == run.summary.list.checksum;
-            *list = if is_sound { Some(read) } else { None };
+            *list = if is_sound { Some(read) } else { self.relist(*replica, run).await };
             self.gate_pace(priority).await;
         }
         Ok(lists)

@@ -24,6 +24,7 @@ mod index;
 mod log;
 mod read;
 mod recovery;
+mod relist;
 mod replay;
 mod reserve;
 mod scan;
@@ -36,7 +37,7 @@ mod traffic;
 mod windows;
 
 pub use cleaner::{Lifetime, Pass, Revision, RewriteError, Stored, Stretch};
-pub use damage::Spot;
+pub use damage::{Prognosis, Spot};
 pub use directory::{Condition, Directory, DirectoryError};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
@@ -100,6 +101,7 @@ pub struct Store {
     checkpoints: checkpoint::Checkpoints,
     cleaner: cleaner::Cleaner,
     damage: damage::Damage,
+    relisted: relist::Relisted,
     sync_wanted: Signal,
     frame_closed: Notify,
     /// More entries are written or durable.
@@ -137,6 +139,7 @@ impl Store {
             out_of_space: Cell::new(false),
             issued: Cell::default(),
             just_filled: Cell::default(),
+            relisted: Default::default(),
             warnings: Default::default(),
         })
     }

@@ -1,4 +1,4 @@
-//! Reads the frames of one extent file, for recovery.
+//! Reads the frames of one extent file, for recovery. Also decodes a frame's table, for whoever else has one.
 
 use super::{
     StoreError,
@@ -12,7 +12,7 @@ use crate::{
 };
 use bytes::Bytes;
 use rkyv::rancor;
-use std::path::PathBuf;
+use std::{ops::Range, path::PathBuf};
 
 const READ_BYTES: usize = 4 << 20;
 
@@ -36,12 +36,7 @@ pub(super) struct ScannedFrame {
 impl ScannedFrame {
     /// Each entry, with its payload's offset in the extent and the payload.
     pub fn entries(&self) -> impl Iterator<Item = (Entry, u32, &[u8])> {
-        let mut end = FRAME_HEADER_BYTES;
-        self.entries.iter().map(move |entry| {
-            let start = end;
-            end += entry.payload().map_or(0, |payload| payload.bytes as usize);
-            (*entry, self.at.offset + start as u32, &self.bytes[start..end])
-        })
+        placed(&self.entries).map(|(entry, within)| (entry, self.at.offset + within.start as u32, &self.bytes[within]))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -79,11 +74,7 @@ impl Scanner {
         let Some(bytes) = self.read(at.offset as usize, header.frame_bytes(), READ_BYTES).await? else {
             return Ok(None);
         };
-        let table = Some(&bytes[header.table_range()]).filter(|table| crc32c(table) == header.table_checksum);
-        let entries = table.and_then(|table| rkyv::from_bytes::<Vec<Entry>, rancor::Failure>(table).ok());
-        let payload_bytes =
-            |entries: &Vec<Entry>| entries.iter().filter_map(Entry::payload).map(|p| u64::from(p.bytes)).sum::<u64>();
-        let entries = entries.filter(|entries| payload_bytes(entries) == u64::from(header.payload_bytes));
+        let entries = decode_table(&header, &bytes[header.table_range()]);
         Ok(entries.map(|entries| ScannedFrame { at, header, entries, bytes }))
     }
 
@@ -118,4 +109,22 @@ impl Scanner {
         }
         Ok(Some(self.window.1.slice(offset - self.window.0..).split_to(length)))
     }
+}
+
+/// A frame's entries, if its table is sound.
+pub(super) fn decode_table(header: &FrameHeader, table: &[u8]) -> Option<Vec<Entry>> {
+    let table = Some(table).filter(|table| crc32c(table) == header.table_checksum)?;
+    let entries = rkyv::from_bytes::<Vec<Entry>, rancor::Failure>(table).ok()?;
+    let payload_bytes: u64 = entries.iter().filter_map(Entry::payload).map(|payload| u64::from(payload.bytes)).sum();
+    (payload_bytes == u64::from(header.payload_bytes)).then_some(entries)
+}
+
+/// Each entry of a frame, with the place of its payload in that frame.
+pub(super) fn placed(entries: &[Entry]) -> impl Iterator<Item = (Entry, Range<usize>)> {
+    let mut end = FRAME_HEADER_BYTES;
+    entries.iter().map(move |entry| {
+        let start = end;
+        end += entry.payload().map_or(0, |payload| payload.bytes as usize);
+        (*entry, start..end)
+    })
 }
