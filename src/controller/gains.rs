@@ -3,6 +3,7 @@
 use crate::metadata::{Image, Load, LogDir};
 use crate::types::{BrokerId, DirectoryId};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 #[derive(Default)]
 pub(super) struct Gains {
@@ -30,8 +31,8 @@ impl Gains {
         chosen
     }
 
-    /// The broker's usable directory with the fewest replicas, which gains `count`. Among equals it evens out the
-    /// preferred leaders, since the directory decides which shards do their work.
+    /// The broker's usable directory with the fewest replicas, which gains `count`. Among those less than `count`
+    /// apart it evens out the preferred leaders, since the directory decides which shards do their work.
     pub fn choose_directory(
         &mut self,
         image: &Image,
@@ -39,14 +40,16 @@ impl Gains {
         is_preferred: bool,
         count: usize,
     ) -> Option<DirectoryId> {
-        let burden = |directory: &&LogDir| {
+        let load = |directory: &LogDir| {
             let held = image.directory_load(broker, directory.id);
             let gained = self.replicas.get(&(broker, directory.id)).copied().unwrap_or_default();
-            let preferred = (held.preferred + gained.preferred) as isize;
-            (held.replicas + gained.replicas, if is_preferred { preferred } else { -preferred })
+            (directory.id, held.replicas + gained.replicas, (held.preferred + gained.preferred) as isize)
         };
         let usable = image.brokers.get(&broker)?.directories.iter().filter(|directory| directory.is_usable());
-        let chosen = usable.min_by_key(burden)?.id;
+        let loads: SmallVec<[_; 8]> = usable.map(load).collect();
+        let fewest = loads.iter().map(|&(_, replicas, _)| replicas).min()?;
+        let equals = loads.into_iter().filter(|&(_, replicas, _)| replicas < fewest + count);
+        let (chosen, ..) = equals.min_by_key(|&(.., preferred)| if is_preferred { preferred } else { -preferred })?;
         let gained = self.replicas.entry((broker, chosen)).or_default();
         gained.replicas += count;
         gained.preferred += count * usize::from(is_preferred);

@@ -28,7 +28,7 @@ fn take_bytes(controller: &mut Controller) -> usize {
 #[test]
 fn replicas_and_preferred_leaders_are_even_over_a_brokers_directories() {
     for (brokers, directories) in [(1, 2), (3, 2), (3, 3), (3, 12), (5, 4)] {
-        for (topics, count) in [(60, 1), (5, 7), (1, 500), (1, 10_000)] {
+        for (topics, count) in [(60, 1), (5, 7), (1, 500), (1, 10_000), (3, 5000)] {
             let mut controller = jbod(brokers, directories);
             (0..topics).for_each(|name| _ = create(&mut controller, &name.to_string(), counted(count, None)).unwrap());
             // A large topic repeats its places, so one place stands for this many replicas.
@@ -36,7 +36,7 @@ fn replicas_and_preferred_leaders_are_even_over_a_brokers_directories() {
             for id in 1..=brokers {
                 let (replicas, preferred) = (replicas(&controller, id), loads(&controller, id, |load| load.preferred));
                 let case = format!("{brokers}x{directories}, {topics}x{count}: {replicas:?} {preferred:?}");
-                assert!(gap(&replicas) <= grain && gap(&preferred) <= 3 * grain, "{case}");
+                assert!(gap(&replicas) < 2 * grain && gap(&preferred) <= 3 * grain, "{case}");
             }
         }
     }
