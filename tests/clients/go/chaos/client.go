@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -97,7 +99,14 @@ func (d Direct) trim(place history.Place, leader int32, wait time.Duration) erro
 
 // createTopic places the partitions on all brokers, or each on the given ones, and waits until they are in sync.
 func (c *Cluster) createTopic(name string, count int32, replicas ...int32) []history.Partition {
+	return c.createTopicWith(name, nil, count, replicas...)
+}
+
+func (c *Cluster) createTopicWith(name string, configs map[string]any, count int32, replicas ...int32) []history.Partition {
 	topic := kmsg.NewCreateTopicsRequestTopic()
+	for key, value := range configs {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: new(fmt.Sprint(value))})
+	}
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, count, int16(len(c.brokers))
 	var partitions []history.Partition
 	for index := range count {
@@ -122,4 +131,50 @@ func (c *Cluster) createTopic(name string, count int32, replicas ...int32) []his
 	c.watch.expected = append(c.watch.expected, partitions...)
 	c.awaitHealth()
 	return partitions
+}
+
+func (c *Cluster) deleteTopic(name string) {
+	client := kadm.NewClient(c.connect(impatient(5 * timeout)...))
+	defer client.Close()
+	await("the deletion of "+name, func() error {
+		if _, err := client.DeleteTopic(running, name); !errors.Is(err, kerr.UnknownTopicOrPartition) {
+			return err
+		}
+		return nil
+	})
+	c.watch.expected = slices.DeleteFunc(c.watch.expected, func(partition history.Partition) bool { return partition.Topic == name })
+}
+
+// LogDir is what a broker says of one of its directories.
+type LogDir struct {
+	err   error
+	sizes map[history.Partition]int64
+}
+
+func (d Direct) logDir(broker int32, path string) (LogDir, error) {
+	response, err := ask[*kmsg.DescribeLogDirsResponse](d, broker, kmsg.NewPtrDescribeLogDirsRequest(), 5*timeout)
+	if err != nil {
+		return LogDir{}, err
+	}
+	index := slices.IndexFunc(response.Dirs, func(dir kmsg.DescribeLogDirsResponseDir) bool { return dir.Dir == path })
+	if index < 0 {
+		return LogDir{}, fmt.Errorf("broker %d does not list %s", broker, path)
+	}
+	dir := LogDir{kerr.ErrorForCode(response.Dirs[index].ErrorCode), map[history.Partition]int64{}}
+	for _, topic := range response.Dirs[index].Topics {
+		for _, partition := range topic.Partitions {
+			dir.sizes[history.Partition{Topic: topic.Topic, Index: partition.Partition}] = partition.Size
+		}
+	}
+	return dir, nil
+}
+
+// bytes adds up a topic's partitions, or all if the name is empty.
+func (d LogDir) bytes(topic string) (sum int64) {
+	for partition, size := range d.sizes {
+		if topic == "" || partition.Topic == topic {
+			sum += size
+		}
+	}
+	return sum
 }

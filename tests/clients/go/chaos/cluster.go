@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 
 	"penstock/clients/chaos/disk"
 )
@@ -28,9 +27,10 @@ func (l Layout) isSingle() bool { return l.controllers == nil }
 
 type Cluster struct {
 	Layout
-	nodes   []*Node    // in the order of their ids, from 1
-	network *Network   // nil on loopback
-	rack    *disk.Rack // nil on the host's disk
+	nodes   []*Node       // in the order of their ids, from 1
+	network *Network      // nil on loopback
+	rack    *disk.Rack    // nil on the host's disk
+	formats []disk.Format // of each broker's images, if it has any
 	watch   *Watch
 }
 
@@ -48,8 +48,16 @@ func smallSettings() []string {
 
 // withCluster starts a cluster, runs work on it once it has formed, stops it cleanly and releases all that it made.
 func withCluster(host Host, settings []string, work func(*Cluster)) {
+	(&Cluster{Layout: options.layout}).run(host, settings, work)
+}
+
+// withImages gives each broker a log directory in each format, on a loop device of its own. It comes after isolate.
+func withImages(formats []disk.Format, settings []string, work func(*Cluster)) {
+	(&Cluster{Layout: options.layout, formats: formats}).run(plainHost, settings, work)
+}
+
+func (c *Cluster) run(host Host, settings []string, work func(*Cluster)) {
 	makeHome()
-	c := &Cluster{Layout: options.layout}
 	defer c.release()
 	count := slices.Max(c.brokers)
 	if host.noDisks == nil {
@@ -73,8 +81,7 @@ func withCluster(host Host, settings []string, work func(*Cluster)) {
 	work(c)
 	watchers.dismiss()
 	for _, node := range slices.Backward(c.nodes) {
-		node.life.signal(syscall.SIGTERM)
-		node.awaitStop()
+		node.stop()
 	}
 }
 
@@ -98,6 +105,13 @@ func (c *Cluster) addNode(id int32) {
 	}
 	if slices.Contains(c.brokers, id) {
 		node.address = fmt.Sprint(node.host, ":", freePort())
+		// Each begins with another format, since the first holds the metadata.
+		for index := range c.formats {
+			format := c.formats[(index+int(id)-1)%len(c.formats)]
+			image := disk.Image(node.path(fmt.Sprint("disk-", index)), format)
+			node.images = append(node.images, image)
+			must(image.Replace(options.diskBytes))
+		}
 	}
 	if slices.Contains(c.controllers, id) {
 		node.controllerAddress = fmt.Sprint(node.host, ":", freePort())
@@ -112,7 +126,7 @@ func (c *Cluster) settingsOf(node *Node) []string {
 	if node.controllerAddress != "" {
 		roles, listeners = append(roles, "controller"), append(listeners, "CONTROLLER://"+node.controllerAddress)
 	}
-	settings := []string{fmt.Sprint("node.id=", node.id), "listeners=" + strings.Join(listeners, ","), "log.dirs=" + node.dataDir()}
+	settings := []string{fmt.Sprint("node.id=", node.id), "listeners=" + strings.Join(listeners, ","), "log.dirs=" + strings.Join(node.logDirs(), ",")}
 	if c.isSingle() {
 		return settings
 	}
@@ -131,23 +145,30 @@ func (c *Cluster) start(node *Node) {
 		return
 	}
 	note("starting %v", node)
-	if c.isSingle() {
+	if c.isSingle() && c.formats == nil {
 		node.start(fmt.Sprint("shards=", singleShards[rand.IntN(len(singleShards))]))
 	} else {
 		node.start()
 	}
 }
 
-// release must not panic. After a failure it saves what is on the disks, which go with the rig.
+// release must not panic. After a failure it saves what is on the rack's disks, which go with the rig.
 func (c *Cluster) release() {
 	cause := context.Cause(running)
 	if cause != nil {
 		note("failed: %v", cause)
 	}
 	for _, node := range c.nodes {
+		// A process that waits for a frozen disk cannot be killed.
+		for _, image := range node.images {
+			abortOn(image.Thaw())
+		}
 		node.kill()
 	}
 	for _, node := range c.nodes {
+		for _, image := range node.images {
+			abortOn(image.Remove())
+		}
 		if node.namespace != "" {
 			c.network.unplug(node.namespace)
 		}
@@ -159,9 +180,7 @@ func (c *Cluster) release() {
 				note("%v", err)
 			}
 		}
-		if err := node.disk.Unmount(); err != nil {
-			abort(err)
-		}
+		abortOn(node.disk.Unmount())
 	}
 	if c.rack != nil {
 		c.rack.Stop()

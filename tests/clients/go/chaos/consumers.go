@@ -97,7 +97,7 @@ func (l *Load) readReplicas() {
 			replica := history.Replica{Broker: broker, Start: start.Place}
 			for next := start.Place; next.Offset < end.Offset; next.Offset = replica.Records[len(replica.Records)-1].Offset + 1 {
 				await(fmt.Sprintf("broker %d to serve %v", broker, next), func() error {
-					records, err := client.fetch(broker, next, l.cluster.watch.partition(partition).topicID)
+					records, _, err := client.fetch(broker, next, l.cluster.watch.partition(partition).topicID)
 					for _, record := range records {
 						replica.Records = append(replica.Records, sightingOf(record))
 					}
@@ -110,7 +110,8 @@ func (l *Load) readReplicas() {
 	l.locked(func() { l.history.Replicas = replicas })
 }
 
-func (d Direct) fetch(broker int32, from history.Place, topicID [16]byte) ([]*kgo.Record, error) {
+// fetch also gives the offset to read next.
+func (d Direct) fetch(broker int32, from history.Place, topicID [16]byte) ([]*kgo.Record, int64, error) {
 	wanted := kmsg.NewFetchRequestTopicPartition()
 	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = from.Index, from.Offset, 1<<20
 	request := kmsg.NewPtrFetchRequest()
@@ -118,12 +119,12 @@ func (d Direct) fetch(broker int32, from history.Place, topicID [16]byte) ([]*kg
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: from.Topic, TopicID: topicID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	response, err := ask[*kmsg.FetchResponse](d, broker, request, 10*timeout)
 	if err != nil {
-		return nil, err
+		return nil, from.Offset, err
 	}
 	if len(response.Topics) == 0 {
-		return nil, kerr.ErrorForCode(response.ErrorCode)
+		return nil, from.Offset, kerr.ErrorForCode(response.ErrorCode)
 	}
 	parsing := kgo.ProcessFetchPartitionOpts{Topic: from.Topic, Partition: from.Index, Offset: from.Offset}
-	fetched, _ := kgo.ProcessFetchPartition(parsing, &response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
-	return fetched.Records, fetched.Err
+	fetched, next := kgo.ProcessFetchPartition(parsing, &response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	return fetched.Records, next, fetched.Err
 }

@@ -130,18 +130,9 @@ func (l *Load) count(ctx context.Context) {
 			l.locked(func() { l.history.Lookups = append(l.history.Lookups, lookup) })
 		}
 
-		request := kmsg.NewPtrOffsetCommitRequest()
-		request.Group = countingGroup
-		request.Topics = []kmsg.OffsetCommitRequestTopic{{
-			Topic: partition.Topic, TopicID: topicID,
-			Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: partition.Index, Offset: step, LeaderEpoch: -1}},
-		}}
 		commit := history.Commit{Group: countingGroup, Place: history.Place{Partition: partition, Offset: step}}
 		commit.Began = now()
-		response, err := ask[*kmsg.OffsetCommitResponse](client, coordinator, request, timeout)
-		if err == nil {
-			err = kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
-		}
+		err = client.commit(coordinator, countingGroup, commit.Place, topicID)
 		commit.Outcome, commit.Ended = outcomeOf(err), now()
 		l.locked(func() {
 			if l.history.Commits, l.countError = append(l.history.Commits, commit), err; err == nil {
@@ -149,4 +140,19 @@ func (l *Load) count(ctx context.Context) {
 			}
 		})
 	}
+}
+
+// commit stores an offset for a group that has no members.
+func (d Direct) commit(coordinator int32, group string, place history.Place, topicID [16]byte) error {
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group = group
+	request.Topics = []kmsg.OffsetCommitRequestTopic{{
+		Topic: place.Topic, TopicID: topicID,
+		Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: place.Index, Offset: place.Offset, LeaderEpoch: -1}},
+	}}
+	response, err := ask[*kmsg.OffsetCommitResponse](d, coordinator, request, timeout)
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }

@@ -1,18 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
+
+	"penstock/clients/chaos/disk"
 )
 
-// Host says why this host cannot give the rig its own network or disks. Nil means that it can.
-type Host struct{ noNetwork, noDisks error }
+// Host says why this host cannot give the rig its own network, disks with a power switch, or loop devices. Nil
+// means that it can.
+type Host struct{ noNetwork, noDisks, noLoops error }
 
-var plainHost = Host{errors.ErrUnsupported, errors.ErrUnsupported}
+var plainHost = Host{errors.ErrUnsupported, errors.ErrUnsupported, errors.ErrUnsupported}
 
 // outerVariable holds the namespaces that the rig left, so that it can prove that it has left them.
 const outerVariable = "CHAOS_OUTER_NAMESPACES"
@@ -26,7 +32,7 @@ func isolate() Host {
 		unshare := []string{"unshare", "--mount", "--net", "--propagation", "private", "--"}
 		if err := execute("", append(unshare, "true")...); err != nil {
 			err = fmt.Errorf("no namespaces, which need root (%w)", err)
-			return Host{err, err}
+			return Host{err, err, err}
 		}
 		command := append(append(unshare, get(os.Executable())), os.Args[1:]...)
 		must(syscall.Exec(get(exec.LookPath("unshare")), command, append(os.Environ(), outerVariable+"="+mounts+network)))
@@ -35,19 +41,37 @@ func isolate() Host {
 		fail("%s is set, but this process is not in namespaces of its own", outerVariable)
 	}
 	must(raiseLoopback())
-	return Host{probeNetwork(), probeDisks()}
+	return Host{probeNetwork(), probeDisks(), probeDevice("/dev/loop-control")}
 }
 
 func probeDisks() error {
-	for _, device := range []string{"/dev/fuse", "/dev/loop-control"} {
-		file, err := os.OpenFile(device, os.O_RDWR, 0)
-		if err != nil {
-			return err
-		}
+	_, err := exec.LookPath("mkfs.ext4")
+	return cmp.Or(probeDevice("/dev/fuse"), probeDevice("/dev/loop-control"), err)
+}
+
+func probeDevice(path string) error {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err == nil {
 		file.Close()
 	}
-	_, err := exec.LookPath("mkfs.ext4")
 	return err
+}
+
+// usable leaves out the formats that this host cannot make and mount.
+func (h Host) usable(formats []disk.Format) []disk.Format {
+	makeHome()
+	return slices.DeleteFunc(slices.Clone(formats), func(format disk.Format) bool {
+		err := h.noLoops
+		if err == nil {
+			image := disk.Image(filepath.Join(home, "trial"), format)
+			err = image.Replace(disk.ImageBytesMin)
+			must(image.Remove())
+		}
+		if err != nil {
+			leaveOut(fmt.Sprint("disks of ", format), err)
+		}
+		return err != nil
+	})
 }
 
 // lacks says why a kind of fault cannot be made here.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,27 +20,36 @@ const usage = `usage: scripts/chaos [MODE] [OPTION]... PENSTOCK_BINARY
 modes:
   faults      inject faults under load, and check the history (the default)
   lying-disk  cut the power of disks that ignore flushes; passes only if the checker reports a loss
+  disks       kill, hang, fill, damage, replace and unmount one of a broker's disks at a time, under load
+  soak        write ten times a disk's size under mixed retention; checks space, memory, latency and contents
+  wear        measure the bytes written to the disk for each byte produced
   pauses      measure a producer's longest pause when a broker is killed, stopped or frozen
   steady      hold a saturating load; fails if any leader changes
 
 options:`
 
 type Options struct {
-	binary, dir, logLevel string
-	layout                Layout
-	settings              []string
-	faults, powerCuts     int
-	kinds                 []Kind
-	seed                  uint64
-	partial, keep         bool
-	rate, repeats         int
-	partitions            int
-	duration, patience    time.Duration
+	binary, dir, logLevel     string
+	layout                    Layout
+	settings                  []string
+	faults, powerCuts         int
+	kinds                     []Kind
+	seed                      uint64
+	partial, keep             bool
+	rate, repeats, partitions int
+	duration, patience        time.Duration
+	formats                   []disk.Format
+	diskFaults                []DiskFault
+	diskBytes, bytesPerSecond int64
+	quick                     bool
 }
 
 var options Options
 
-var modes = map[string]func(){"faults": runFaults, "lying-disk": runLyingDisk, "pauses": runPauses, "steady": runSteady}
+var modes = map[string]func(){
+	"faults": runFaults, "lying-disk": runLyingDisk, "pauses": runPauses, "steady": runSteady,
+	"disks": runDisks, "soak": runSoak, "wear": runWear,
+}
 
 func main() {
 	arguments := os.Args[1:]
@@ -76,6 +86,18 @@ func parseOptions(arguments []string) {
 		options.kinds, err = parseKinds(strings.Split(list, ","))
 		return err
 	})
+	options.formats, options.diskFaults = disk.Formats, diskFaults
+	flags.Func("formats", fmt.Sprint("the filesystems and sector sizes of the loop devices, separated by commas: ", disk.Formats), func(list string) (err error) {
+		options.formats, err = choose(disk.Formats, list)
+		return err
+	})
+	flags.Func("disk-faults", fmt.Sprint("the faults of the disks mode, separated by commas: ", diskFaults), func(list string) (err error) {
+		options.diskFaults, err = choose(diskFaults, list)
+		return err
+	})
+	diskMegabytes := flags.Int64("disk-mb", 0, "the size of each loop device, at least 320; 0 is 1000 for disks, and 2000 for soak and wear")
+	megabytesPerSecond := flags.Int64("mb-per-second", 80, "the soak's pace")
+	flags.BoolVar(&options.quick, "quick", false, "in the disks mode, make each fault once, not once for each format")
 	flags.Func("set", "a `key=value` line for every node's file; may be repeated", func(line string) error {
 		options.settings = append(options.settings, line)
 		return nil
@@ -99,9 +121,23 @@ func parseOptions(arguments []string) {
 	if options.seed == 0 {
 		options.seed = 1 + rand.Uint64N(1e9)
 	}
-	if flags.NArg() != 1 || options.powerCuts > options.faults || options.rate < 1 || options.repeats < 1 {
+	options.diskBytes, options.bytesPerSecond = *diskMegabytes*1e6, *megabytesPerSecond*1e6
+	isTooSmall := options.diskBytes != 0 && options.diskBytes < disk.ImageBytesMin || options.bytesPerSecond < 1
+	if flags.NArg() != 1 || isTooSmall || options.powerCuts > options.faults || options.rate < 1 || options.repeats < 1 {
 		flags.Usage()
 		os.Exit(2)
 	}
 	options.binary = flags.Arg(0)
+}
+
+// choose gives those that a list separated by commas names.
+func choose[T fmt.Stringer](all []T, list string) (chosen []T, err error) {
+	for name := range strings.SplitSeq(list, ",") {
+		index := slices.IndexFunc(all, func(one T) bool { return one.String() == name })
+		if index < 0 {
+			return nil, fmt.Errorf("%q is none of %v", name, all)
+		}
+		chosen = append(chosen, all[index])
+	}
+	return chosen, nil
 }

@@ -62,11 +62,7 @@ func (n *Nemesis) begin(fault Fault) ending {
 	case Kill:
 		victim.kill()
 	case Wipe:
-		for _, voter := range n.watch.controller().CurrentVoters {
-			if voter.ReplicaID == victim.id {
-				n.watch.wiped[victim.id] = voter.ReplicaDirectoryID
-			}
-		}
+		n.watch.expectNewVoter(victim.id)
 		victim.kill()
 		victim.wipe()
 	case Freeze:

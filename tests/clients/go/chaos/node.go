@@ -17,10 +17,11 @@ import (
 type Node struct {
 	id                         int32
 	dir, host                  string
-	address, controllerAddress string     // empty for a role that it lacks
-	namespace                  string     // empty on loopback
-	disk                       *disk.Disk // nil on the host's disk
-	life                       *Life      // nil while it is down
+	address, controllerAddress string       // empty for a role that it lacks
+	namespace                  string       // empty on loopback
+	disk                       *disk.Disk   // nil on the host's disk
+	images                     []*disk.Disk // in place of that, one for each log directory
+	life                       *Life        // nil while it is down
 }
 
 // Life is one process of a node.
@@ -36,6 +37,18 @@ func (n *Node) String() string { return fmt.Sprint("node ", n.id) }
 func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
 
 func (n *Node) dataDir() string { return n.path("disk/data") }
+
+func logDirOn(image *disk.Disk) string { return filepath.Join(image.MountPoint, "penstock") }
+
+func (n *Node) logDirs() (dirs []string) {
+	if n.images == nil {
+		return []string{n.dataDir()}
+	}
+	for _, image := range n.images {
+		dirs = append(dirs, logDirOn(image))
+	}
+	return dirs
+}
 
 // isUp tells whether the node runs, with no fault on its process.
 func (n *Node) isUp() bool { return n.life != nil && !n.life.frozen && !n.life.doomed.Load() }
@@ -131,6 +144,11 @@ func (n *Node) stopped() bool {
 
 func (n *Node) awaitStop() {
 	await("a clean stop", func() error { return unless(n.stopped(), "%v still runs", n) })
+}
+
+func (n *Node) stop() {
+	n.life.signal(syscall.SIGTERM)
+	n.awaitStop()
 }
 
 // wipe syncs, or a power cut could bring the data back.

@@ -65,7 +65,7 @@ func (l *Load) produceOnce(ctx context.Context, producer int32) {
 		request.Topics = []kmsg.ProduceRequestTopic{{
 			Topic:      send.Topic,
 			TopicID:    l.cluster.watch.partition(send.Partition).topicID,
-			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: send.Index, Records: batchOf(valueOf(send.ID))}},
+			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: send.Index, Records: batchOf(time.Now(), kmsg.Record{Value: valueOf(send.ID)})}},
 		}}
 		response, err := ask[*kmsg.ProduceResponse](client, broker, request, 2*timeout)
 		if err == nil {
@@ -90,14 +90,20 @@ func outcomeOf(err error) history.Outcome {
 	return history.Unknown
 }
 
-func batchOf(value []byte) []byte {
+func batchOf(at time.Time, records ...kmsg.Record) []byte {
 	const lengthEnd, checksumEnd = 12, 21
-	record := kmsg.Record{Value: value}
-	record.Length = int32(len(record.AppendTo(nil)) - 1)
-	stamp := time.Now().UnixMilli()
+	var encoded []byte
+	for index, record := range records {
+		record.OffsetDelta = int32(index)
+		start := len(encoded)
+		encoded = record.AppendTo(encoded)
+		record.Length = int32(len(encoded) - start - 1)
+		encoded = record.AppendTo(encoded[:start])
+	}
+	stamp, count := at.UnixMilli(), int32(len(records))
 	batch := (&kmsg.RecordBatch{
 		Magic: 2, PartitionLeaderEpoch: -1, FirstTimestamp: stamp, MaxTimestamp: stamp,
-		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1, Records: record.AppendTo(nil),
+		ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: count, LastOffsetDelta: count - 1, Records: encoded,
 	}).AppendTo(nil)
 	binary.BigEndian.PutUint32(batch[lengthEnd-4:], uint32(len(batch)-lengthEnd))
 	binary.BigEndian.PutUint32(batch[checksumEnd-4:], crc32.Checksum(batch[checksumEnd:], crc32.MakeTable(crc32.Castagnoli)))

@@ -54,10 +54,14 @@ func supervise(mode func()) int {
 	return 0
 }
 
+// makeHome does nothing the second time.
 func makeHome() {
+	if home != "" {
+		return
+	}
 	dir := get(filepath.Abs(options.dir))
 	must(os.MkdirAll(dir, 0o755))
-	home = get(os.MkdirTemp(dir, "chaos-"))
+	home = get(filepath.EvalSymlinks(get(os.MkdirTemp(dir, "chaos-"))))
 	journal = get(os.Create(filepath.Join(home, "journal.log")))
 }
 
@@ -89,6 +93,13 @@ func fail(format string, values ...any) {
 func must(err error) {
 	if err != nil {
 		fail("%w", err)
+	}
+}
+
+// abortOn fails the run without unwinding.
+func abortOn(err error) {
+	if err != nil {
+		abort(err)
 	}
 }
 

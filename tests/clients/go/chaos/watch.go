@@ -32,6 +32,7 @@ type PartitionState struct {
 	topicID       [16]byte
 	leader, epoch int32
 	inSync        []int32
+	replicas      int
 }
 
 type QuorumState = kmsg.DescribeQuorumResponseTopicPartition
@@ -69,8 +70,19 @@ func (w *Watch) controller() QuorumState {
 	return w.quorum
 }
 
-// coordinator is the leader of the partition of the offsets topic that Kafka's hash gives a group.
-func (w *Watch) coordinator(group string) int32 {
+// expectNewVoter makes the cluster whole only once a voter has another directory than now.
+func (w *Watch) expectNewVoter(id int32) {
+	for _, voter := range w.controller().CurrentVoters {
+		if voter.ReplicaID == id {
+			w.wiped[id] = voter.ReplicaDirectoryID
+		}
+	}
+}
+
+func (w *Watch) coordinator(group string) int32 { return w.partition(w.offsetsOf(group)).leader }
+
+// offsetsOf is the partition of the offsets topic that Kafka's hash gives a group.
+func (w *Watch) offsetsOf(group string) history.Partition {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	var hash, count int32
@@ -82,7 +94,7 @@ func (w *Watch) coordinator(group string) int32 {
 			count++
 		}
 	}
-	return w.partitions[history.Partition{Topic: offsetsTopic, Index: max(hash, -hash, 0) % max(count, 1)}].leader
+	return history.Partition{Topic: offsetsTopic, Index: max(hash, -hash, 0) % max(count, 1)}
 }
 
 // describePartitions gives one broker's view, and the number of brokers in it.
@@ -97,7 +109,7 @@ func (w *Watch) describePartitions(client Direct, broker int32) (map[history.Par
 	for _, topic := range response.Topics {
 		for _, told := range topic.Partitions {
 			partition := history.Partition{Topic: *topic.Topic, Index: told.Partition}
-			state := PartitionState{topic.TopicID, told.Leader, told.LeaderEpoch, told.ISR}
+			state := PartitionState{topic.TopicID, told.Leader, told.LeaderEpoch, told.ISR, len(told.Replicas)}
 			view[partition] = state
 			known, found := w.partitions[partition]
 			sameEpoch := found && state.epoch == known.epoch
@@ -168,7 +180,7 @@ func (c *Cluster) checkPartitions(client Direct) error {
 			return fmt.Errorf("broker %d lists %d brokers", broker, brokers)
 		}
 		for _, partition := range slices.AppendSeq(slices.Clone(c.watch.expected), maps.Keys(view)) {
-			if state := view[partition]; state.leader < 1 || len(state.inSync) != len(c.brokers) {
+			if state := view[partition]; state.leader < 1 || len(state.inSync) != state.replicas {
 				return fmt.Errorf("broker %d says that %v has leader %d and %v in sync", broker, partition, state.leader, state.inSync)
 			}
 		}

@@ -5,33 +5,55 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Disk is a drive with ext4 on it. Use it only inside a private mount namespace.
+// Disk is a drive with a filesystem on it. Use it only inside a private mount namespace.
 //
 // Its loop device detaches itself when the last user closes it. So nothing is ever detached by name, and nothing is
 // left behind however this process ends.
 type Disk struct {
 	MountPoint string
+	Format     Format
 	image      string
+	loopFlags  uint32
+	thaw       func() error // set while it is frozen
 	formatted  bool
 	device     uint64 // the loop device's number while it is mounted, else 0
 }
 
+// Format is a filesystem and the size of the sectors under it.
+type Format struct {
+	Filesystem  string
+	SectorBytes uint32
+}
+
+var Formats = []Format{{"xfs", 4096}, {"ext4", 512}, {"ext4", 4096}, {"xfs", 512}}
+
+func (f Format) String() string { return fmt.Sprint(f.Filesystem, ":", f.SectorBytes) }
+
+// commands gives how to make and mount it. A new drive is all zeros, so nothing needs to be cleared.
+func (f Format) commands(device string) (mkfs *exec.Cmd, mountOptions string) {
+	if f.Filesystem == "xfs" {
+		return exec.Command("mkfs.xfs", "-q", "-K", "-s", fmt.Sprint("size=", f.SectorBytes), device), ""
+	}
+	return exec.Command("mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-J", "size=16", "-N", "65536",
+		"-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", device), "errors=remount-ro,noinit_itable"
+}
+
 // Mount formats the drive the first time, and replays the journal after a cut.
 func (d *Disk) Mount() error {
-	loop, err := attach(d.image)
+	loop, err := d.attach()
 	if err != nil {
 		return fmt.Errorf("attaching a loop device: %w", err)
 	}
 	defer loop.Close()
+	format, options := d.Format.commands(loop.Name())
 	if !d.formatted {
-		// The drive is all zeros, so nothing needs to be cleared.
-		format := exec.Command("mkfs.ext4", "-q", "-b", "4096", "-J", "size=16", "-N", "65536",
-			"-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", loop.Name())
 		if output, err := format.CombinedOutput(); err != nil {
 			return fmt.Errorf("%v: %w: %s", format, err, output)
 		}
@@ -41,18 +63,23 @@ func (d *Disk) Mount() error {
 	if err := errors.Join(unix.Fstat(int(loop.Fd()), &status), os.MkdirAll(d.MountPoint, 0o755)); err != nil {
 		return err
 	}
-	if err := unix.Mount(loop.Name(), d.MountPoint, "ext4", unix.MS_NOATIME, "errors=remount-ro,noinit_itable"); err != nil {
+	if err := unix.Mount(loop.Name(), d.MountPoint, d.Format.Filesystem, unix.MS_NOATIME, options); err != nil {
 		return fmt.Errorf("mounting %s on %s: %w", loop.Name(), d.MountPoint, err)
 	}
 	d.device = status.Rdev
 	return nil
 }
 
-// Mounted tells whether the mount point shows this disk, and not the host's.
+// Mounted tells whether the mount point shows this disk, and not the host's. A dead XFS would not answer a stat.
 func (d *Disk) Mounted() bool {
-	var status unix.Stat_t
-	return d.device != 0 && unix.Stat(d.MountPoint, &status) == nil && status.Dev == d.device
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	return d.device != 0 && slices.ContainsFunc(strings.Split(string(mounts), "\n"), func(line string) bool {
+		fields := strings.Fields(line)
+		return len(fields) > 4 && fields[2] == d.number() && strings.ReplaceAll(fields[4], `\040`, " ") == d.MountPoint
+	})
 }
+
+func (d *Disk) number() string { return fmt.Sprint(unix.Major(d.device), ":", unix.Minor(d.device)) }
 
 // Unmount waits for the files of a killed process, which its rings hold a little longer than it lives.
 func (d *Disk) Unmount() error {
@@ -71,8 +98,8 @@ func (d *Disk) Unmount() error {
 	}
 }
 
-func attach(image string) (*os.File, error) {
-	backing, err := os.OpenFile(image, os.O_RDWR, 0)
+func (d *Disk) attach() (*os.File, error) {
+	backing, err := os.OpenFile(d.image, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +109,8 @@ func attach(image string) (*os.File, error) {
 		return nil, err
 	}
 	defer control.Close()
-	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: sectorBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: d.Format.SectorBytes}
+	config.Info.Flags = unix.LO_FLAGS_AUTOCLEAR | d.loopFlags
 	for attempt := 0; ; attempt++ {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {

@@ -48,7 +48,7 @@ func Start(dir string, count int) (*Rack, error) {
 // Disk gives a drive that is not mounted yet.
 func (r *Rack) Disk(number int, mountPoint string) *Disk {
 	image := filepath.Join("/proc", strconv.Itoa(r.process.Process.Pid), "root", r.dir, strconv.Itoa(number))
-	return &Disk{image: image, MountPoint: mountPoint}
+	return &Disk{image: image, MountPoint: mountPoint, Format: Format{"ext4", sectorBytes}}
 }
 
 // Cut fails all further I/O of some drives, until each is mounted again. It returns how many sectors were not flushed.
