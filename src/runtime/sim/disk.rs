@@ -68,6 +68,8 @@ pub struct DiskCounts {
     pub syncs: u64,
     /// `EIO` and `ENOSPC`.
     pub errors: u64,
+    /// `EIO` alone.
+    pub io_errors: u64,
     pub power_cuts: u64,
     /// Unsynced blocks and changes of name that a power cut caught.
     pub blocks_at_risk: u64,
@@ -135,6 +137,14 @@ impl Disk {
 
     pub fn mount_point(&self) -> &Path {
         &self.mount_point
+    }
+
+    pub fn is_mounted(&self) -> bool {
+        self.is_mounted.get()
+    }
+
+    pub fn is_hung(&self) -> bool {
+        self.held.borrow().is_some()
     }
 
     /// Leaves it empty. A process that runs keeps the files that it has open.

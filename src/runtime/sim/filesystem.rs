@@ -134,7 +134,7 @@ impl Disk {
         parent.directory().map(|directory| directory.borrow_mut().change(self.stamp(), vec![(name, None)]))
     }
 
-    pub(super) fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+    pub fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         self.check_alive()?;
         Ok(self.find(dir)?.directory()?.borrow().entries().keys().cloned().collect())
     }
@@ -213,6 +213,7 @@ impl Disk {
 
     fn fail_if(&self, failing: bool, code: i32) -> io::Result<()> {
         self.counts.borrow_mut().errors += u64::from(failing);
+        self.counts.borrow_mut().io_errors += u64::from(failing && code == libc::EIO);
         if failing { error(code) } else { Ok(()) }
     }
 }
