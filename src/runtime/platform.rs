@@ -57,12 +57,8 @@ pub(super) trait Platform {
     fn shut_down(&self, socket: i32);
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
-    fn space(&self, _dir: &Path) -> io::Result<super::fs::Space> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-    fn device(&self, _path: &Path) -> io::Result<super::fs::Device> {
-        Ok(super::fs::Device { id: 0, mount_point: "/".into(), is_rotational: false })
-    }
+    fn space(&self, dir: &Path) -> io::Result<super::fs::Space>;
+    fn device(&self, path: &Path) -> io::Result<super::fs::Device>;
     fn size(&self, file: i32) -> io::Result<u64>;
     /// Takes the file's exclusive lock until it is closed; false if another holds it.
     fn try_lock(&self, file: i32) -> io::Result<bool>;

@@ -3,7 +3,7 @@
 use super::{Connection, Host, executor, filesystem::OpenFile, world::World};
 use crate::runtime::{
     Doorbell, Instant, ThreadOptions,
-    fs::Space,
+    fs::{Device, Space},
     operation::{Completion, Operation, OperationId},
     platform::{Platform, ThreadMain},
     sync::Notify,
@@ -223,6 +223,15 @@ impl Platform for Kernel {
 
     fn space(&self, dir: &Path) -> io::Result<Space> {
         self.host.disk_at(dir).space(dir)
+    }
+
+    fn device(&self, path: &Path) -> io::Result<Device> {
+        let disk = self.host.disk_at(path);
+        Ok(Device {
+            id: disk.number as u64,
+            mount_point: disk.mount_point.clone(),
+            is_rotational: disk.is_rotational.get(),
+        })
     }
 
     fn size(&self, file: i32) -> io::Result<u64> {
