@@ -169,6 +169,10 @@ impl Disk {
         self.find(path)?.file().map(|file| file.borrow_mut().flip_bit(position, bit))
     }
 
+    pub fn size(&self, path: &Path) -> io::Result<u64> {
+        Ok(self.find(path)?.file()?.borrow().size())
+    }
+
     /// What the medium holds of a file.
     pub fn durable_bytes(&self, path: &Path) -> io::Result<Bytes> {
         self.durable_range(path, 0, usize::MAX)

@@ -53,7 +53,7 @@ func (t *Trial) unmount() {
 	t.awaitOffline()
 	t.restart(func() error {
 		written := get(os.ReadDir(t.image.MountPoint))
-		must(unless(len(written) == 0, "%v wrote to a bare mount point: %v", t.node, written))
+		must(unless(len(written) == 0, "%v wrote to a bare mount point: %v", t.victim, written))
 		return t.image.Mount()
 	})
 }
@@ -67,14 +67,14 @@ func (t *Trial) replace() {
 }
 
 func (t *Trial) loseMetadata() {
-	t.watch.expectNewVoter(t.node.id)
+	t.watch.expectNewVoter(t.victim.id)
 	t.replace()
 }
 
 var filler = Shape{valueBytes: 100_000, batchRecords: 5}
 
 func (t *Trial) fillWithBallast() {
-	tape := t.tapeHere(filler, t.node.id)
+	tape := t.tapeHere(filler, t.victim.id)
 	empty := get(t.image.Fill())
 	taken := t.writeUntilRefused(tape)
 	t.useFullDisk(tape)
@@ -84,7 +84,7 @@ func (t *Trial) fillWithBallast() {
 }
 
 func (t *Trial) fillWithRecords() {
-	tape := t.tapeHere(filler, t.node.id)
+	tape := t.tapeHere(filler, t.victim.id)
 	taken := t.writeUntilRefused(tape)
 	total, _, err := t.image.Space()
 	must(err)
@@ -94,14 +94,14 @@ func (t *Trial) fillWithRecords() {
 	t.remark = fmt.Sprintf("%d of %d MB were not usable for records", unusable/1e6, total/1e6)
 	must(unless(unusable <= reserveOf(total), "%s", t.remark))
 	t.useFullDisk(tape)
-	await("a deletion", func() error { return t.client.trim(tape.at(tape.end.Load()), t.node.id, 10*timeout) })
+	await("a deletion", func() error { return t.client.trim(tape.at(tape.end.Load()), t.victim.id, 10*timeout) })
 	t.write("the disk that has room again", []*Tape{tape})
 }
 
 // writeUntilRefused does not count a refusal that passes, as one does while the cleaner makes room.
 func (t *Trial) writeUntilRefused(tape *Tape) (bytes int64) {
 	for accepted := now(); now()-accepted < 3*time.Second; {
-		taken, _, err := t.client.extend(t.node.id, time.Now(), tape)
+		taken, _, err := t.client.extend(t.victim.id, time.Now(), tape)
 		if bytes += taken; err == nil {
 			accepted = now()
 			continue
@@ -114,14 +114,14 @@ func (t *Trial) writeUntilRefused(tape *Tape) (bytes int64) {
 
 // useFullDisk reads, commits an offset and deletes a batch there, and writes to the other disks.
 func (t *Trial) useFullDisk(tape *Tape) {
-	await("a full disk to be read", func() error { return t.client.play(t.node.id, tape, 0, nil) })
+	await("a full disk to be read", func() error { return t.client.play(t.victim.id, tape, 0, nil) })
 	dir := t.describe(t.image)
 	must(unless(dir.err == nil, "a full disk is offline: %v", dir.err))
 	group := t.groupOn(dir)
 	await("an offset commit on a full disk", func() error {
 		return t.client.commit(t.watch.coordinator(group), group, tape.at(1), tape.topicID)
 	})
-	await("a deletion on a full disk", func() error { return t.client.trim(tape.at(int64(tape.batchRecords)), t.node.id, 10*timeout) })
+	await("a deletion on a full disk", func() error { return t.client.trim(tape.at(int64(tape.batchRecords)), t.victim.id, 10*timeout) })
 	t.serve("the other disks", t.spared)
 }
 
@@ -129,7 +129,7 @@ func (t *Trial) useFullDisk(tape *Tape) {
 func (t *Trial) groupOn(dir LogDir) (found string) {
 	for number := range 500 {
 		group := fmt.Sprint("group-", number)
-		if _, isHere := dir.sizes[t.watch.offsetsOf(group)]; isHere && (found == "" || t.watch.coordinator(group) == t.node.id) {
+		if _, isHere := dir.sizes[t.watch.offsetsOf(group)]; isHere && (found == "" || t.watch.coordinator(group) == t.victim.id) {
 			found = group
 		}
 	}
@@ -139,8 +139,8 @@ func (t *Trial) groupOn(dir LogDir) (found string) {
 
 // flip damages a record while the broker runs, after a restart has emptied its cache.
 func (t *Trial) flip() {
-	others := slices.DeleteFunc(slices.Clone(t.brokers), func(id int32) bool { return id == t.node.id })
-	tape := t.tapeHere(Shape{valueBytes: 1000, batchRecords: 3}, append([]int32{t.node.id}, others...)...)
+	others := slices.DeleteFunc(slices.Clone(t.brokers), func(id int32) bool { return id == t.victim.id })
+	tape := t.tapeHere(Shape{valueBytes: 1000, batchRecords: 3}, append([]int32{t.victim.id}, others...)...)
 	for range 20 {
 		t.write("the partition to damage", []*Tape{tape})
 	}
@@ -152,7 +152,7 @@ func (t *Trial) flip() {
 	// The cleaner may have been copying it.
 	await("the damage", func() error { return unless(get(t.image.Find(tag, true)) == 0, "a good copy keeps coming back") })
 
-	began, read := now(), func() error { return t.client.play(t.node.id, tape, 0, nil) }
+	began, read := now(), func() error { return t.client.play(t.victim.id, tape, 0, nil) }
 	if t.isSingle() {
 		await("the damage to be reported", func() error {
 			err := read()

@@ -49,7 +49,7 @@ func runDisks() {
 				began := now()
 				fault.strike(trial)
 				trial.end()
-				fmt.Printf("%-10v %v, %-9v %4.0f s  %s\n", fault, target.node, target.image.Format, (now() - began).Seconds(), trial.remark)
+				fmt.Printf("%-10v %v, %-9v %4.0f s  %s\n", fault, target.victim, target.image.Format, (now() - began).Seconds(), trial.remark)
 			}
 		}
 		if problems := load.finish(); len(problems) > 0 {
@@ -62,8 +62,8 @@ func runDisks() {
 }
 
 type Target struct {
-	node  *Node
-	image *disk.Disk
+	victim *Node
+	image  *disk.Disk
 }
 
 // targetsOf gives one disk of each format that a fault can strike, from one broker after another.

@@ -25,8 +25,8 @@ type Trial struct {
 
 func beginTrial(load *Load, target Target, number int) *Trial {
 	t := &Trial{Cluster: load.cluster, Target: target, load: load, client: load.cluster.forTapes(), name: fmt.Sprint("trial-", number)}
-	for index, tapes := range t.tapesByDisk(Shape{valueBytes: 1000, batchRecords: 3}, t.node.id) {
-		if t.node.images[index] == t.image {
+	for index, tapes := range t.tapesByDisk(Shape{valueBytes: 1000, batchRecords: 3}, t.victim.id) {
+		if t.victim.images[index] == t.image {
 			t.struck = tapes
 		} else {
 			t.spared = append(t.spared, tapes...)
@@ -39,9 +39,9 @@ func beginTrial(load *Load, target Target, number int) *Trial {
 func (t *Trial) tapesByDisk(shape Shape, replicas ...int32) (byDisk [][]*Tape) {
 	name := fmt.Sprint(t.name, "-", len(t.topics))
 	t.topics = append(t.topics, name)
-	tapes := t.createTapes(name, shape, nil, 2*len(t.node.images), replicas...)
+	tapes := t.createTapes(name, shape, nil, 2*len(t.victim.images), replicas...)
 	t.write("a new topic", tapes)
-	for _, image := range t.node.images {
+	for _, image := range t.victim.images {
 		dir := t.describe(image)
 		here := slices.DeleteFunc(slices.Clone(tapes), func(tape *Tape) bool { return dir.sizes[tape.Partition] == 0 })
 		must(unless(len(here) > 0, "%s got no partition of %s", logDirOn(image), name))
@@ -52,12 +52,12 @@ func (t *Trial) tapesByDisk(shape Shape, replicas ...int32) (byDisk [][]*Tape) {
 
 // tapeHere gives a new partition whose replica is on the disk.
 func (t *Trial) tapeHere(shape Shape, replicas ...int32) *Tape {
-	return t.tapesByDisk(shape, replicas...)[slices.Index(t.node.images, t.image)][0]
+	return t.tapesByDisk(shape, replicas...)[slices.Index(t.victim.images, t.image)][0]
 }
 
 func (t *Trial) describe(image *disk.Disk) (dir LogDir) {
 	await("DescribeLogDirs", func() (err error) {
-		dir, err = t.client.logDir(t.node.id, logDirOn(image))
+		dir, err = t.client.logDir(t.victim.id, logDirOn(image))
 		return err
 	})
 	return dir
@@ -65,7 +65,7 @@ func (t *Trial) describe(image *disk.Disk) (dir LogDir) {
 
 func (t *Trial) write(what string, tapes []*Tape) {
 	await(what+" to take records", func() (err error) {
-		_, tapes, err = t.client.extend(t.node.id, time.Now(), tapes...)
+		_, tapes, err = t.client.extend(t.victim.id, time.Now(), tapes...)
 		return err
 	})
 }
@@ -74,7 +74,7 @@ func (t *Trial) write(what string, tapes []*Tape) {
 func (t *Trial) serve(what string, tapes []*Tape) {
 	t.write(what, tapes)
 	for _, tape := range tapes {
-		await(what+" to be read", func() error { return t.client.play(t.node.id, tape, 0, nil) })
+		await(what+" to be read", func() error { return t.client.play(t.victim.id, tape, 0, nil) })
 	}
 }
 
@@ -102,9 +102,9 @@ func (t *Trial) awaitOffline() {
 
 // restart stops the broker for some work on its disk.
 func (t *Trial) restart(work func() error) {
-	t.node.stop()
+	t.victim.stop()
 	must(work())
-	t.start(t.node)
+	t.start(t.victim)
 	t.describe(t.image)
 }
 
