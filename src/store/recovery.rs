@@ -17,7 +17,7 @@ use super::{
     spares::Spares,
     state::State,
 };
-use crate::runtime::fs;
+use crate::runtime::{BLOCK, aligned_buffer, fs};
 use std::{path::Path, rc::Rc};
 
 /// A new store's first extent is small, so that one that gets no data takes little space.
@@ -62,12 +62,14 @@ impl Store {
             return Err(StoreError::Damaged { path, offset: stop.offset, reason: "a frame is unreadable" });
         }
         replay.apply_unvouched(&files, vouched)?;
+        if replay.cursor != stop {
+            erase_frame(&files, replay.cursor).await?;
+        }
 
         let mut free = Vec::new();
         for (file, size, used) in unused.into_iter().filter(|(file, ..)| !replay.files_in_use.contains(file)) {
-            // A file that a torn seal names must stay: until that frame is overwritten, the next start follows it too.
-            if size == options.extent_bytes as usize || replay.files_followed.contains(&file) {
-                free.extend(Some((file, used)).filter(|_| size >= options.extent_bytes as usize));
+            if size == options.extent_bytes as usize {
+                free.push((file, used));
             } else {
                 files.remove(file).await?;
             }
@@ -78,4 +80,11 @@ impl Store {
         let spares = Spares::new(options.extent_bytes, free, next_file);
         Ok(Self::new(options, files, State::new(log, replicas, next_replica, (current, leases), spares)))
     }
+}
+
+/// Otherwise the next start would follow a torn frame again, perhaps to a file that has been deleted since.
+async fn erase_frame(files: &Files, at: Cursor) -> Result<(), StoreError> {
+    let (file, mut zeros) = (files.open_exclusively(at.extent.file).await?, aligned_buffer(BLOCK));
+    zeros.resize(BLOCK, 0);
+    file.write_synced_at(at.offset.into(), zeros.freeze()).await.during("write", &files.path(at.extent.file))
 }

@@ -67,7 +67,7 @@ pub(super) struct Replay<F> {
     as_of: FxHashMap<ReplicaId, EntryNumber>,
     reflected: EntryNumber,
     pub files_in_use: BTreeSet<FileNumber>,
-    pub files_followed: BTreeSet<FileNumber>,
+
     /// Frames that no later one has vouched for yet.
     unvouched: VecDeque<ScannedFrame>,
 }
@@ -115,7 +115,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                         as_of,
                         reflected,
                         files_in_use,
-                        files_followed: BTreeSet::new(),
+
                         unvouched,
                     });
                 }
@@ -136,7 +136,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
             }
             scanner.sync().await?;
             let extent = at.extent;
-            self.files_followed.insert(extent.file);
+
             while at.extent == extent {
                 let Some(frame) = scanner.frame(at).await? else {
                     return Ok((at, vouched.max(scanner.vouched_from(at.offset).await?)));

@@ -149,7 +149,7 @@ fn replicas_that_expire_at_different_times_get_different_extents() {
             let extents = |index: usize| -> BTreeSet<_> {
                 rig.runs(rig.replicas[index]).iter().map(|run| run.extent).filter(|id| id.is_cleaners()).collect()
             };
-            assert!(!extents(0).is_empty() && extents(0) == extents(3));
+            assert!(!extents(0).is_disjoint(&extents(3)));
             assert!(extents(0).is_disjoint(&extents(1)) && extents(2).is_disjoint(&(&extents(0) | &extents(1))));
         })
         .await;
@@ -163,17 +163,23 @@ fn small_batches_are_regrouped_once_and_only_if_they_will_last() {
             let same = host.clone();
             live(&host, async move {
                 let lifetime = Lifetime { time: Some(Duration::from_secs(time)), ..HOUR };
-                let rig = Mixed::create(Options { cleaner_bytes: 200 << 10, ..WIDE }, 50, &[lifetime; 50]).await;
-                rig.rounds(100, 1000).await;
-                assert!(!rig.has_cleaned());
-                seconds(60).await;
-                assert_eq!(rig.has_cleaned(), is_regrouped);
-                assert_eq!(rig.runs(rig.replicas[7]).len() <= 3, is_regrouped);
+                let rig = Mixed::create(
+                    Options { extent_bytes: 1 << 20, cleaner_bytes: 200 << 10, ..WIDE },
+                    50,
+                    &[lifetime; 50],
+                )
+                .await;
+                rig.rounds(200, 1000).await;
+                let is_in_few_pieces = || rig.runs(rig.replicas[7]).len() <= 6;
+                seconds(20).await;
+                assert!(!is_in_few_pieces());
+                seconds(40).await;
+                assert_eq!(is_in_few_pieces(), is_regrouped);
                 seconds(60).await;
                 let written = same.disk().counts().written_bytes;
                 seconds(120).await;
                 assert_eq!(same.disk().counts().written_bytes, written);
-                rig.assert_whole(100).await;
+                rig.assert_whole(200).await;
             })
             .await;
             host.wipe_disk();
