@@ -174,7 +174,7 @@ fn small_batches_are_regrouped_once_and_only_if_they_will_last() {
                 seconds(20).await;
                 assert!(!is_in_few_pieces());
                 seconds(40).await;
-                assert_eq!(is_in_few_pieces(), is_regrouped);
+                assert_eq!(is_in_few_pieces(), is_regrouped, "{:#?}", rig.runs(rig.replicas[7]));
                 seconds(60).await;
                 let written = same.disk().counts().written_bytes;
                 seconds(120).await;
@@ -328,6 +328,70 @@ fn a_failed_write_of_the_cleaners_ends_the_store_and_loses_nothing() {
     });
 }
 
+async fn drop_odd(found: Stored<'_>) -> Revision {
+    match found {
+        Stored::Batch(header, _) if header.base_offset.0 % 2 == 1 => Revision::Replace(Bytes::new()),
+        _ => Revision::Keep,
+    }
+}
+
+#[test]
+fn what_was_read_ahead_does_not_outlive_a_filter() {
+    on_a_host(async |host| {
+        live(&host, async { Mixed::create(WIDE, 1, &[]).await.rounds(21, 3000).await }).await;
+        live(&host, async {
+            let rig = Mixed::open(WIDE, &[]).await;
+            let (replica, limit) = (rig.replicas[0], Limit { bytes: 20_000, ..PLENTY });
+            let next = headers(&rig.store.read(replica, Offset(0)..Offset(21), limit).await.unwrap()).len() as i64;
+            seconds(1).await;
+            assert!(rig.store.seal());
+            let mut pass = rig.store.begin_pass().await;
+            pass.rewrite(replica, Offset(0)..Offset(21), drop_odd).await.unwrap();
+            pass.install().await.unwrap();
+            let found = headers(&rig.store.read(replica, Offset(next)..Offset(21), limit).await.unwrap());
+            assert!(found.len() > 1 && found.iter().all(|header| header.base_offset.0 % 2 == 0));
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_checkpoint_that_is_under_way_lists_no_run_that_its_replay_adds_again() {
+    /// Makes a checkpoint take many writes.
+    struct Wordy;
+    impl Owner for Wordy {
+        fn state_of(&self, _: PartitionKey, _: ReplicaId) -> Vec<u8> {
+            vec![0; 256 << 10]
+        }
+        fn lifetime(&self, _: PartitionKey) -> Lifetime {
+            Lifetime::default()
+        }
+    }
+    on_a_host(async |host| {
+        let same = host.clone();
+        let (replica, bytes) = live(&host, async move {
+            let mut rig = Mixed::create(WIDE, 60, &[]).await;
+            rig.running = runtime::spawn(rig.store.clone().run(Wordy));
+            rig.round(100).await;
+            same.disk().after_operations(2, "checkpoint.new").await;
+            rig.round(100).await;
+            let (store, replica) = (rig.store.clone(), rig.replicas[59]);
+            assert!(store.seal());
+            let _pass = runtime::spawn(async move {
+                let mut pass = store.begin_pass().await;
+                pass.rewrite(replica, Offset(0)..Offset(2), async |_| Revision::Keep).await.unwrap();
+                pass.install().await.unwrap();
+            });
+            while rig.store.checkpoints.last_bytes() == 0 {
+                runtime::sleep(Duration::from_millis(1)).await;
+            }
+            (replica, rig.store.retained_bytes(replica))
+        })
+        .await;
+        assert_eq!(live(&host, async move { Mixed::open(WIDE, &[]).await.store.retained_bytes(replica) }).await, bytes);
+    });
+}
+
 /// Drops the odd offsets of the first replica, while the cleaner frees what four deleted ones have left.
 async fn clean_and_filter(is_installed: Rc<Cell<bool>>) {
     let mut rig = Mixed::open(OPTIONS, &[]).await;
@@ -335,10 +399,7 @@ async fn clean_and_filter(is_installed: Rc<Cell<bool>>) {
     seconds(3).await;
     assert!(rig.has_cleaned());
     let mut pass = rig.store.begin_pass().await;
-    let drop_odd = async |found: Stored<'_>| match found {
-        Stored::Batch(header, _) if header.base_offset.0 % 2 == 1 => Revision::Replace(Bytes::new()),
-        _ => Revision::Keep,
-    };
+
     assert_eq!(pass.rewrite(rig.replicas[0], Offset(0)..Offset(20), drop_odd).await.unwrap(), Offset(20));
     assert_eq!(pass.install().await.unwrap(), []);
     is_installed.set(true);

@@ -151,3 +151,26 @@ fn recovery_waits_for_the_writes_of_a_killed_process() {
         }
     });
 }
+
+#[test]
+fn the_file_that_a_torn_seal_names_can_be_deleted() {
+    on_a_host(async |host| {
+        let next = live(&host, async {
+            let rig = Rig::create_bare(OPTIONS).await;
+            rig.commit(3).await;
+            rig.append_next(false);
+            assert!(rig.store.seal());
+            rig.sync().await;
+            rig.store.state.borrow().current.file
+        })
+        .await;
+        damage(&host, 3, IN_RECORD);
+        live(&host, async move {
+            let (store, _) = open(OPTIONS).await.unwrap();
+            store.files.remove(next).await.unwrap();
+            fs::sync_dir(Path::new(DIR)).await.unwrap();
+        })
+        .await;
+        assert_eq!(reopen(&host).await.unwrap(), (3, vec![]));
+    });
+}
