@@ -170,11 +170,13 @@ fn small_batches_are_regrouped_once_and_only_if_they_will_last() {
                 )
                 .await;
                 rig.rounds(200, 1000).await;
-                let is_in_few_pieces = || rig.runs(rig.replicas[7]).len() <= 6;
+                // An extent of the log has 19 of a replica's batches.
+                let batch_counts = || rig.runs(rig.replicas[7]).into_iter().map(|run| run.batch_count());
+                let is_in_few_pieces = || batch_counts().filter(|count| *count > 30).sum::<usize>() > 100;
                 seconds(20).await;
                 assert!(!is_in_few_pieces());
                 seconds(40).await;
-                assert_eq!(is_in_few_pieces(), is_regrouped, "{:#?}", rig.runs(rig.replicas[7]));
+                assert_eq!(is_in_few_pieces(), is_regrouped);
                 seconds(60).await;
                 let written = same.disk().counts().written_bytes;
                 seconds(120).await;
