@@ -105,7 +105,7 @@ fn throttles_and_durability_follow_the_levels() {
     let rate = |bytes| overrides(&[("leader.replication.throttled.rate", bytes)]);
     assert_eq!(
         ThrottleRates::resolve(&settings, &rate("5"), &rate("7")),
-        ThrottleRates { leader: Some(7), follower: None }
+        ThrottleRates { leader: Some(7), follower: None, mover: None }
     );
 }
 

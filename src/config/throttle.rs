@@ -42,6 +42,8 @@ impl Throttled {
 pub struct ThrottleRates {
     pub leader: Option<u64>,
     pub follower: Option<u64>,
+    /// For moves between the stores of the broker.
+    pub mover: Option<u64>,
 }
 
 impl ThrottleRates {
@@ -55,6 +57,7 @@ impl ThrottleRates {
         Self {
             leader: rate("leader.replication.throttled.rate"),
             follower: rate("follower.replication.throttled.rate"),
+            mover: rate("replica.alter.log.dirs.io.max.bytes.per.second"),
         }
     }
 }

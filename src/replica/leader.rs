@@ -29,6 +29,8 @@ pub struct Leader {
     is_proposal_due: bool,
     epoch_start: Offset,
     has_lost_records: bool,
+    /// Between the stores of its broker.
+    has_moved: bool,
 }
 
 /// Why writes cannot be committed.
@@ -80,6 +82,7 @@ impl Leader {
             is_proposal_due: false,
             epoch_start: replica.log_end(),
             has_lost_records: state.lossy_epoch.is_some(),
+            has_moved: state.place(own_id).is_some_and(|place| place.copy > 0),
         };
         leader.update(own_id, state, replica);
         leader
@@ -138,10 +141,10 @@ impl Leader {
         self.has_minimum.then(|| awaited.fold(self.own, |held, member| held.least(member.stream.held)))
     }
 
-    /// Whether it has all that was ever committed, and another broker may have been sent batches for it.
+    /// Whether it has all that was ever committed, and another broker or shard may have been sent batches for it.
     #[inline]
     pub fn is_clean_successor(&self) -> bool {
-        self.epoch > LeaderEpoch(0) && !self.members.is_empty() && !self.has_lost_records
+        self.epoch > LeaderEpoch(0) && (self.has_moved || !self.members.is_empty()) && !self.has_lost_records
     }
 
     /// Whether the high watermark is at least what any earlier leader showed.

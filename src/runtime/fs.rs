@@ -244,6 +244,7 @@ impl Survey {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Space {
     pub total_bytes: u64,
     pub free_bytes: u64,

@@ -4,9 +4,9 @@ use super::{ServeError, accept, announce, shards::ShardThreads};
 use crate::{
     cluster::{Cluster, ClusterError, Seat},
     config::Settings,
-    controller::ChangeInSync,
+    controller::{ChangeInSync, SwitchPlaces},
     runtime::{self, Task, net::Listener, sync::Receiver},
-    shard::Proposer,
+    shard::{Mover, Proposer},
     store::Directory,
 };
 use futures_util::{FutureExt, future::select};
@@ -21,7 +21,7 @@ pub(super) struct Broker {
     shards: Rc<ShardThreads>,
     cluster: Rc<Cluster>,
     expulsion: Cell<Option<Receiver<ClusterError>>>,
-    accepting: Cell<Vec<Task<()>>>,
+    tasks: Cell<Vec<Task<()>>>,
 }
 
 impl Broker {
@@ -40,14 +40,21 @@ impl Broker {
             // A shard learns the outcome from its image, and proposes again if it must.
             async move { _ = cluster.ask(ChangeInSync(changes)).await }.boxed_local()
         })));
-        Ok(Self { settings, directory, shards, cluster, expulsion: Some(expulsion).into(), accepting: Cell::default() })
+        Ok(Self { settings, directory, shards, cluster, expulsion: Some(expulsion).into(), tasks: Cell::default() })
     }
 
     /// Returns once it accepts clients.
     pub async fn start(&self, listeners: Vec<Listener>) {
         announce::while_waiting(self.cluster.joined(), || self.cluster.obstacles()).await;
+        let cluster = self.cluster.clone();
+        let (mover, moves) = Mover::start(self.shards.publisher().clone(), move |switches| {
+            let cluster = cluster.clone();
+            async move { cluster.ask(SwitchPlaces(switches)).await.is_ok() }.boxed_local()
+        });
+        self.shards.mailbox.provide(mover);
         self.shards.start_fronts().await;
-        self.accepting.set(accept::start(&self.shards.mailbox, &self.settings, listeners));
+        self.tasks
+            .set(moves.into_iter().chain(accept::start(&self.shards.mailbox, &self.settings, listeners)).collect());
     }
 
     /// Only one caller may wait.
@@ -67,7 +74,7 @@ impl Broker {
     }
 
     pub async fn close(&self) {
-        self.accepting.take();
+        self.tasks.take();
         self.cluster.stop();
         // A crash that no controller has been told of must not be forgotten.
         let owes_nothing = self.cluster.is_registered() || self.directory.stopped_cleanly();

@@ -30,7 +30,7 @@ const LAST_SYNC_TIME_MAX: Duration = Duration::from_secs(1);
 
 pub(super) struct ShardThreads {
     pub mailbox: Rc<Mailbox>,
-    publisher: Publisher,
+    publisher: Rc<Publisher>,
     failure: Rc<Failure>,
     has_fronts: Cell<bool>,
     directory: LogDir,
@@ -51,11 +51,15 @@ impl ShardThreads {
         let store_count = directory.stores().max(settings.shards);
         let (sites, found) = open_stores(&mailbox, settings, directory, store_count).await?;
         directory.complete(store_count).await?;
-        let publisher = Publisher::new(mailbox.clone(), settings.clone(), sites, found);
+        let publisher = Rc::new(Publisher::new(mailbox.clone(), settings.clone(), sites, found));
         let (path, stopped_cleanly) = (settings.log_dirs[0].display().to_string(), directory.stopped_cleanly());
         let directory =
             LogDir { id: directory.id(), path, mount_point: "/".into(), is_online: true, is_cordoned: false };
         Ok(Self { mailbox, publisher, failure, has_fronts: false.into(), directory, stopped_cleanly })
+    }
+
+    pub fn publisher(&self) -> &Rc<Publisher> {
+        &self.publisher
     }
 
     /// The shards must have their first image.
@@ -128,7 +132,7 @@ impl Shards for ShardThreads {
     }
 
     fn stored_copies(&self) -> Vec<(PartitionKey, Place)> {
-        self.publisher.unclaimed().into_iter().map(|key| (key, Place::new(self.directory.id, 0))).collect()
+        self.publisher.stored_copies()
     }
 }
 

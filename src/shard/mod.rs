@@ -14,6 +14,7 @@ mod feed;
 mod lookup;
 mod marks;
 mod memory;
+mod moving;
 mod news;
 mod outbox;
 mod owner;
@@ -24,6 +25,7 @@ mod recovery;
 mod replication;
 mod retention;
 mod roles;
+mod seating;
 mod sizes;
 mod stores;
 mod view;
@@ -37,9 +39,11 @@ pub use error::PartitionError;
 pub use feed::Feed;
 pub use lookup::FoundTime;
 pub use memory::Memory;
+pub use moving::{FutureReplica, MoveStep, Mover, WishError};
 pub use placement::Publisher;
 pub use recovery::{Recovery, StorePlan};
 pub use replication::{LinkError, Proposer};
+pub use sizes::Size;
 pub use view::{Route, View};
 
 use crate::{
@@ -98,6 +102,7 @@ pub struct Shard {
     stores: Vec<stores::OwnedStore>,
     partitions: RefCell<FxHashMap<PartitionKey, Partition>>,
     unclaimed: RefCell<BTreeMap<copies::CopyKey, Partition>>,
+    departures: moving::Departures,
     /// Producers remembered over all of `partitions`.
     producer_count: Cell<usize>,
     readers: RefCell<readers::Readers>,

@@ -18,6 +18,8 @@ pub(super) struct Partition {
     pub copy: u32,
     /// That store is offline, so it serves nothing whatever its role.
     pub is_offline: bool,
+    /// A move is about to pause it, so it takes no more batches from producers.
+    pub is_draining: bool,
     /// It enters that store with its first batch.
     pub stored: Option<(usize, ReplicaId)>,
     /// The replica is as `replica` says once its store has got this far.
@@ -39,7 +41,7 @@ pub(super) struct Partition {
 
 #[derive(Default)]
 pub(super) enum Role {
-    /// It is stored here, and the metadata has yet to name it.
+    /// It is stored here, and the metadata has yet to name it. Or a move has paused it.
     #[default]
     Unclaimed,
     Leader(Leader),

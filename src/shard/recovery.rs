@@ -99,6 +99,7 @@ impl Recovery {
             partitions: Default::default(),
             unclaimed: unclaimed.into(),
             producer_count: Default::default(),
+            departures: Default::default(),
             readers: Default::default(),
             appends: Default::default(),
             feeds: Default::default(),

@@ -96,7 +96,7 @@ impl Shard {
         self.commit(key, partition, None);
     }
 
-    fn change_role(&self, key: PartitionKey, partition: &mut Partition, role: Role) {
+    pub(super) fn change_role(&self, key: PartitionKey, partition: &mut Partition, role: Role) {
         (partition.role, partition.role_since) = (role, runtime::now());
         self.dismiss_waiters(partition, PartitionError::NotLeader);
         self.stir(key, partition, usize::MAX);

@@ -61,7 +61,7 @@ impl Shard {
         let is_leader_enough = is_buffered && matches!(&ack, Ack::Front(ticket) if ticket.acks == Acks::Leader);
         let (epoch, hindrance) = match &partition.role {
             _ if partition.is_offline => return self.refuse(partition, batch, ack, PartitionError::Offline, now_ms),
-            Role::Leader(leader) => (leader.epoch, leader.hindrance()),
+            Role::Leader(leader) if !partition.is_draining => (leader.epoch, leader.hindrance()),
             _ => return self.refuse(partition, batch, ack, PartitionError::NotLeader, now_ms),
         };
         match partition.replica.history.producers.check(batch.header()) {

@@ -170,6 +170,6 @@ fn the_one_log_directory_is_described_with_each_replicas_size() {
     for version in 1..=2 {
         let reply = client.call(version, &AlterReplicaLogDirsRequest::default().with_dirs(dirs.clone()));
         let outcomes = reply.results.iter().flat_map(|topic| &topic.partitions).map(|each| outcome(each.error_code));
-        assert_eq!(outcomes.collect::<Vec<_>>(), [Ok(()), Err(ReplicaNotAvailable), Err(LogDirNotFound)]);
+        assert_eq!(outcomes.collect::<Vec<_>>(), [Ok(()), Err(UnknownTopicOrPartition), Err(LogDirNotFound)]);
     }
 }

@@ -66,6 +66,9 @@ pub(super) fn keys() -> Vec<Key> {
         key("follower.replication.throttled.rate", Long).or(LONG_MAX).min(0).dynamic().hidden()
             .does("The bytes a second that throttled followers receive while they are not in sync. It can be \
                    changed at run time."),
+        key("replica.alter.log.dirs.io.max.bytes.per.second", Long).or(LONG_MAX).min(0).dynamic().hidden()
+            .does("The bytes a second that all moves between this broker's directories and stores may copy. It can \
+                   be changed at run time."),
         key("feature.level.max", Short).min(1)
             .does("Makes the node behave as a release that knows no higher feature level, to rehearse an upgrade."),
         key("config.providers", List).or("").does("Names for the providers that `${name:path:key}` may use."),
@@ -80,6 +83,12 @@ pub(super) fn keys() -> Vec<Key> {
         key("store.spare.extents", Int).or("4").min(2).does("How many empty extents a store keeps for reuse."),
         key("store.padding.bytes.per.second", Long).or("67108864").min(4096)
             .does("How much padding small commits may write before they are spaced out to spare the drive."),
+        key("store.balance.enable", Boolean).or("true")
+            .does("Whether replicas move by themselves off a store that is much hotter or fuller than another."),
+        key("store.balance.interval.ms", Int).or("60000").min(1)
+            .does("How often the stores are compared. An imbalance must last for eleven intervals."),
+        key("store.balance.hot.bytes.per.second", Long).or("16777216").min(1)
+            .does("A shard or disk that writes less is never too hot."),
         key("socket.request.max.bytes", Int).or("104857600").min(1)
             .does("The largest request. A larger one closes its connection."),
         key("fetch.max.bytes", Int).or("57671680").min(1024)

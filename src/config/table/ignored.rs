@@ -249,7 +249,6 @@ pub(super) fn keys() -> Vec<Key> {
                 key("socket.connection.setup.timeout.max.ms", Long).or("30000"),
                 key("socket.connection.setup.timeout.ms", Long).or("10000"),
                 key("unclean.leader.election.interval.ms", Long).or("300000").min(1).hidden(),
-                key("replica.alter.log.dirs.io.max.bytes.per.second", Long).or(LONG_MAX).min(0).dynamic().hidden(),
             ],
         ),
         ignored("The admin endpoint is not served yet", &[key("admin.listener", String)]),

@@ -168,6 +168,7 @@ impl Shard {
 
     fn was_cut(&self, key: PartitionKey, partition: &mut Partition, store: usize, end: Offset) {
         runtime::witness(|| Event::Truncated { key, end });
+        self.note_cut(key, end);
         if self.replication.notices.allows() {
             tracing::info!("{} now ends at offset {end}, to match its leader", self.name_of(key));
         }

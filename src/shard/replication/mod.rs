@@ -15,7 +15,7 @@ mod throttle;
 
 pub use in_sync::Proposer;
 pub use inbound::LinkError;
-pub(super) use throttle::Throttles;
+pub(super) use throttle::{Side, Throttles};
 
 use super::{
     Memory, Shard, StoreSite,

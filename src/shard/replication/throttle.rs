@@ -1,4 +1,4 @@
-//! Holds a reassignment to its byte rates. Each rate is for the whole broker, whichever shards do the work.
+//! Holds reassignments and moves to their byte rates. Each rate is for the whole broker, whichever shards do the work.
 
 use crate::{
     config::ThrottleRates,
@@ -17,13 +17,15 @@ const RECHECK: Duration = Duration::from_millis(200);
 pub struct Throttles {
     pub rates: ThrottleRates,
     /// A lock will do, since it is taken once for a frame.
-    accounts: Arc<[Mutex<Account>; 2]>,
+    accounts: Arc<[Mutex<Account>; 3]>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Side {
+pub(in crate::shard) enum Side {
     Leader,
     Follower,
+    /// Between this broker's stores.
+    Mover,
 }
 
 /// Bytes, since the broker started. Time pays for them in the order that they were charged, and is not saved up.
@@ -35,10 +37,21 @@ struct Account {
 }
 
 impl Throttles {
-    pub(super) fn rate(&self, side: Side) -> Option<u64> {
+    pub(in crate::shard) fn rate(&self, side: Side) -> Option<u64> {
         match side {
             Side::Leader => self.rates.leader,
             Side::Follower => self.rates.follower,
+            Side::Mover => self.rates.mover,
+        }
+    }
+
+    /// Waits for as long as `bytes` take at the rate that `latest` gives.
+    pub(in crate::shard) async fn wait(latest: impl Fn() -> Self, side: Side, bytes: usize) {
+        let (due, mut paid) = latest().charge(side, bytes);
+        while let Some(rate) = latest().rate(side).filter(|_| bytes > 0 && paid < due) {
+            let seconds = ((due - paid) / rate.max(1) as f64).clamp(0.001, RECHECK.as_secs_f64());
+            runtime::sleep(Duration::from_secs_f64(seconds)).await;
+            paid = latest().charge(side, 0).1;
         }
     }
 
@@ -55,13 +68,7 @@ impl Throttles {
 }
 
 impl Shard {
-    /// Waits for as long as `bytes` take at the rate.
     pub(super) async fn throttle(&self, side: Side, bytes: usize) {
-        let (due, mut paid) = self.view().throttles.charge(side, bytes);
-        while let Some(rate) = self.view().throttles.rate(side).filter(|_| bytes > 0 && paid < due) {
-            let seconds = ((due - paid) / rate.max(1) as f64).clamp(0.001, RECHECK.as_secs_f64());
-            runtime::sleep(Duration::from_secs_f64(seconds)).await;
-            paid = self.view().throttles.charge(side, 0).1;
-        }
+        Throttles::wait(|| self.view().throttles.clone(), side, bytes).await;
     }
 }
