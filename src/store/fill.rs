@@ -10,6 +10,7 @@ use std::time::Duration;
 const SPELL: Duration = Duration::from_secs(1);
 /// Small enough to fit between two commits.
 const FILL_BYTES: usize = 64 << 10;
+const QUIET_FILL_BYTES: usize = 1 << 20;
 /// With no commit for this long, filling goes on without waiting for one.
 const QUIET: Duration = Duration::from_millis(100);
 /// Above this rate commits are large, and filling would only take their bandwidth.
@@ -25,8 +26,8 @@ impl Store {
         }
         let Some((number, mut done)) = self.state.borrow_mut().spares.begin_filling() else { return Ok(false) };
         let (file, path) = (self.files.open_exclusively(number).await?, self.files.path(number));
-        let mut zeros = aligned_buffer(FILL_BYTES);
-        zeros.resize(FILL_BYTES, 0);
+        let mut zeros = aligned_buffer(QUIET_FILL_BYTES);
+        zeros.resize(QUIET_FILL_BYTES, 0);
         let (zeros, mut quiet_at, mut due_at) = (zeros.freeze(), None, 0);
         let until = runtime::now() + SPELL;
         while done < self.options.extent_bytes
@@ -46,7 +47,8 @@ impl Store {
                 // That commit's replies go first.
                 runtime::yield_now().await;
             }
-            let length = FILL_BYTES.min((self.options.extent_bytes - done) as usize);
+            let piece_bytes = if quiet_at == Some(self.end()) { QUIET_FILL_BYTES } else { FILL_BYTES };
+            let length = piece_bytes.min((self.options.extent_bytes - done) as usize);
             // Synced at once, or the next commit may have to write the metadata that it changed.
             done = match file.write_synced_at(done.into(), zeros.slice(..length)).await.during("fill", &path) {
                 // A filesystem that copies on write gains nothing from the rest.

@@ -9,6 +9,8 @@ use crate::runtime::{self, Instant};
 use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 const TICK: Duration = Duration::from_secs(1);
+/// Filling keeps ahead of a light load with this many.
+const FILLED_SPARES: usize = 2;
 /// Spares beyond the set number may take this part of the live bytes, or two extents.
 const SURPLUS_DIVISOR: u64 = 20;
 /// They are deleted when they have not been needed for this long.
@@ -56,7 +58,7 @@ impl Spares {
     }
 
     fn has_unfilled(&self) -> bool {
-        self.in_use && !self.allocated.is_empty()
+        self.in_use && !self.allocated.is_empty() && self.written.len() < FILLED_SPARES
     }
 
     pub fn exists(&self, file: FileNumber) -> bool {

@@ -23,9 +23,7 @@ fn append(client: &mut Client, offsets: std::ops::Range<i64>, timestamp: i64) {
 
 #[track_caller]
 fn wait_for_space(broker: &Broker) {
-    let extents = || broker.files().into_iter().filter(|file| file.extension().is_some_and(|end| end == "extent"));
-    let used = || extents().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>();
-    wait_until("dead extents to go", || used() < RECORDS as u64 * VALUE_BYTES as u64 / 3);
+    wait_until("dead extents to go", || broker.extent_bytes() < RECORDS as u64 * VALUE_BYTES as u64 / 3);
 }
 
 #[track_caller]

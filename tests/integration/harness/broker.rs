@@ -201,6 +201,11 @@ impl Broker {
     }
 
     /// What all launches so far have written to standard error.
+    pub fn extent_bytes(&self) -> u64 {
+        let extents = self.files().into_iter().filter(|file| file.extension().is_some_and(|end| end == "extent"));
+        extents.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
     }
