@@ -1,6 +1,10 @@
 //! When the cleaner has to work, and which extents it empties. Does no I/O.
 
-use crate::store::{extents::Usage, format::ExtentId};
+use crate::store::{
+    extents::Usage,
+    format::{ExtentId, ReplicaId},
+};
+use std::collections::BTreeSet;
 
 /// Dead bytes stay below this part of the live ones, plus the slack. It is above the padding of 16 KiB batches.
 const DEAD_DIVISOR: u64 = 6;
@@ -41,6 +45,7 @@ pub(super) struct Limits {
 pub(super) struct Tally {
     pub extent: ExtentId,
     pub usage: Usage,
+    pub first_replica: ReplicaId,
     pub replicas: u64,
     pub runs: u64,
     pub batches: u64,
@@ -102,13 +107,13 @@ impl Limits {
     }
 
     /// Sets of extents whose summaries might merge, the densest first.
-    pub fn mergeable(&self, mut tallies: Vec<Tally>) -> Vec<Vec<Tally>> {
+    pub fn mergeable(&self, mut tallies: Vec<Tally>, random: u64) -> Vec<Vec<Tally>> {
         tallies.retain(|tally| !tally.has_damage && 2 * tally.joinable >= tally.runs);
-        tiers(tallies, |tally| tally.runs, u64::MAX)
+        tiers(tallies, |tally| tally.runs, u64::MAX, random)
     }
 
     /// The same for extents of small pieces, and whether some are only too young.
-    pub fn scattered(&self, mut tallies: Vec<Tally>, now_ms: i64) -> (Vec<Vec<Tally>>, bool) {
+    pub fn scattered(&self, mut tallies: Vec<Tally>, now_ms: i64, random: u64) -> (Vec<Vec<Tally>>, bool) {
         let (small, target) = if self.is_rotational { ROTATIONAL_PIECE_BYTES } else { FLASH_PIECE_BYTES };
         tallies.retain(|tally| {
             let live_bytes = tally.usage.live_bytes;
@@ -117,30 +122,37 @@ impl Limits {
         let count = tallies.len();
         tallies.retain(|tally| !(0..REGROUP_AGE_MS).contains(&(now_ms - tally.written_ms)));
         let has_young = tallies.len() < count;
-        (tiers(tallies, Tally::pieces, target), has_young)
+        (tiers(tallies, Tally::pieces, target, random), has_young)
     }
 }
 
-/// For each size of piece, the oldest extents with that size or the next: as many as it takes to give each replica
-/// `target_bytes`. Extents of one age hold runs that are neighbours.
-fn tiers(mut tallies: Vec<Tally>, pieces: fn(&Tally) -> u64, target_bytes: u64) -> Vec<Vec<Tally>> {
+/// For each size of piece, extents with that size or the next: as many as it takes to give each replica `target_bytes`.
+/// They are the first in order and, lest those be of no use for ever, some from a place that `random` picks.
+fn tiers(mut tallies: Vec<Tally>, pieces: fn(&Tally) -> u64, target_bytes: u64, random: u64) -> Vec<Vec<Tally>> {
     let tier = |tally: &Tally| (tally.usage.live_bytes / pieces(tally)).max(1).ilog(TIER_FACTOR);
-    tallies.sort_by_key(|tally| (tally.written_ms, tally.extent));
-    let mut tiers: Vec<_> = tallies.iter().map(tier).collect();
-    tiers.sort_unstable();
-    tiers.dedup();
-    let oldest = |lowest: u32, highest: u32| {
+    // A run's neighbours lie in the log's extents of about its age, or in the cleaner's for about the same replicas.
+    tallies.sort_by_key(|it| (it.extent.is_cleaners().then_some(it.first_replica), it.written_ms, it.extent));
+    let enough = |members: &[Tally]| {
         let (mut bytes, mut replicas) = (0, 1);
-        let is_wanted = |tally: &Tally| {
+        let is_wanted = |tally: &&Tally| {
             let is_wanted = bytes < target_bytes.saturating_mul(replicas);
             (bytes, replicas) = (bytes + tally.usage.live_bytes, replicas.max(tally.replicas));
             is_wanted
         };
-        let members = tallies.iter().copied().filter(|tally| (lowest..=highest).contains(&tier(tally)));
-        members.take(EXTENTS_MAX).take_while(is_wanted).collect()
+        Vec::from_iter(members.iter().take(EXTENTS_MAX).take_while(is_wanted).copied())
     };
-    let mut sets: Vec<Vec<Tally>> =
-        tiers.into_iter().flat_map(|tier| [oldest(tier, tier), oldest(tier, tier + 1)]).collect();
-    sets.dedup_by(|a, b| a.iter().map(|tally| tally.extent).eq(b.iter().map(|tally| tally.extent)));
+    let mut sets: Vec<Vec<Tally>> = Vec::new();
+    for lowest in BTreeSet::from_iter(tallies.iter().map(tier)) {
+        for highest in [lowest, lowest + 1] {
+            let members = Vec::from_iter(tallies.iter().copied().filter(|it| (lowest..=highest).contains(&tier(it))));
+            let first = enough(&members);
+            let other = enough(&members[random as usize % (members.len() - first.len() + 1)..]);
+            for set in [first, other] {
+                if !sets.iter().any(|known| known.iter().map(|it| it.extent).eq(set.iter().map(|it| it.extent))) {
+                    sets.push(set);
+                }
+            }
+        }
+    }
     sets
 }

@@ -36,8 +36,8 @@ impl Store {
         let (tallies, limits) = (self.survey().await, self.limits());
         let (sets, has_young) = match goal {
             Goal::Space => (vec![limits.emptiest(tallies)], false),
-            Goal::Index => (limits.mergeable(tallies), false),
-            Goal::Regroup => limits.scattered(tallies, runtime::wall_clock_ms()),
+            Goal::Index => (limits.mergeable(tallies, runtime::random()), false),
+            Goal::Regroup => limits.scattered(tallies, runtime::wall_clock_ms(), runtime::random()),
         };
         for mut set in sets.into_iter().filter(|set| !set.is_empty()) {
             let bytes = |tally: &Tally| tally.usage.live_bytes + BLOCK as u64;
@@ -82,6 +82,7 @@ impl Store {
                         Tally {
                             extent,
                             usage,
+                            first_replica: replica,
                             replicas,
                             runs,
                             batches,

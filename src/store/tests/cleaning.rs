@@ -207,6 +207,23 @@ fn summaries_are_merged_before_they_fill_their_memory() {
 }
 
 #[test]
+fn summaries_are_merged_again_when_one_pass_gives_each_replica_little() {
+    sim::run(0, async |sim| {
+        live(&sim.add_host(), async {
+            // 64 extents hold about five rounds, and the memory about six runs a replica.
+            let rig =
+                Mixed::create(Options { cache_bytes: 440 << 10, cleaner_bytes: 1 << 20, ..OPTIONS }, 600, &[]).await;
+            for round in 0..45 {
+                rig.round(1000).await;
+                seconds(3).await;
+                assert!(!rig.store.is_full(), "in round {round}");
+            }
+        })
+        .await;
+    });
+}
+
+#[test]
 fn merging_keeps_runs_small_beside_their_retention() {
     on_a_host(async |host| {
         live(&host, async {
