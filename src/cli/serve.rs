@@ -29,8 +29,9 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         return Ok(print_given(&settings)?);
     }
     host::check_kernel()?;
-    settings.connections_max = settings.connections_max.min(host::raise_limits(settings.shards, !settings.is_alone())?);
-    if let Some(dir) = [&settings.log_dirs[0], &settings.metadata_dir].into_iter().find(|dir| host::is_volatile(dir)) {
+    let connections_max = host::raise_limits(settings.shards, settings.log_dirs.len(), !settings.is_alone())?;
+    settings.connections_max = settings.connections_max.min(connections_max);
+    for dir in settings.log_dirs.iter().chain(&settings.metadata_dir).filter(|dir| host::is_volatile(dir)) {
         tracing::warn!("{} is on tmpfs, so a reboot or a power cut loses everything in it", dir.display());
     }
     Ok(server::serve(settings)?)

@@ -23,8 +23,8 @@ pub struct Settings {
     pub rack: Option<String>,
     /// Absolute, and never empty.
     pub log_dirs: Vec<PathBuf>,
-    /// Absolute. The same as `log_dir` unless it was set.
-    pub metadata_dir: PathBuf,
+    /// Absolute. `None` leaves the metadata log in one of `log_dirs`.
+    pub metadata_dir: Option<PathBuf>,
     /// For clients and brokers. Empty exactly if this node is not a broker.
     pub listeners: Vec<Listener>,
     /// The name of the one among `listeners` that other brokers connect to.
@@ -72,6 +72,8 @@ pub struct Settings {
     /// A multiple of 4096.
     pub extent_bytes: u64,
     pub spare_extents: usize,
+    /// `None` leaves it to what the kernel says of each disk.
+    pub rotational: Option<bool>,
     pub padding_bytes_per_second: u64,
     pub balance_stores: bool,
     pub balance_interval: Duration,
@@ -157,13 +159,13 @@ impl Settings {
         let is_alone = node.is_controller && listeners.controller.is_none();
         let (session_timeout, heartbeat_interval) = session(&values)?;
         let (replicas, in_sync) = if node.has_company() { ("3", "2") } else { ("1", "1") };
-        let log_dir = log_dir(&values, machine)?;
+        let log_dirs = log_dirs(&values, machine)?;
         let (shards, memory_bytes) = shards_and_memory(&values, machine)?;
         let extent_bytes: u64 = values.get("store.extent.bytes");
         if !extent_bytes.is_multiple_of(4096) {
             return Err(values.invalid("store.extent.bytes", "expected a multiple of 4096"));
         }
-        let cordon = Cordon::in_file(&values, &machine.working_dir, std::slice::from_ref(&log_dir))?;
+        let cordon = Cordon::in_file(&values, &machine.working_dir, &log_dirs)?;
         let mut derived = Overrides::from([
             ("node.id".into(), node_id.to_string()),
             ("broker.id".into(), node_id.to_string()),
@@ -180,10 +182,10 @@ impl Settings {
             is_controller: node.is_controller,
             rack: Some(values.text("broker.rack").to_owned()).filter(|rack| !rack.is_empty()),
             metadata_dir: match values.text("metadata.log.dir") {
-                "" => log_dir.clone(),
-                _ => directory(&values, "metadata.log.dir", machine)?,
+                "" => None,
+                path => Some(directory(&values, "metadata.log.dir", path, machine)?),
             },
-            log_dirs: vec![log_dir],
+            log_dirs,
             listeners: listeners.clients,
             peer_listener: listeners.peer,
             controller_listener: listeners.controller,
@@ -226,6 +228,7 @@ impl Settings {
             producer_id_expiration: values.millis("producer.id.expiration.ms"),
             extent_bytes,
             spare_extents: values.get("store.spare.extents"),
+            rotational: values.optional("store.rotational"),
             padding_bytes_per_second: values.get("store.padding.bytes.per.second"),
             balance_stores: values.get("store.balance.enable"),
             balance_interval: values.millis("store.balance.interval.ms"),
@@ -280,20 +283,19 @@ fn session(values: &Values) -> Result<(Duration, Duration), LoadError> {
     }
 }
 
-fn log_dir(values: &Values, machine: &Machine) -> Result<PathBuf, LoadError> {
+fn log_dirs(values: &Values, machine: &Machine) -> Result<Vec<PathBuf>, LoadError> {
     let name = if values.is_given("log.dirs") { "log.dirs" } else { "log.dir" };
-    match values.list(name).len() {
-        0 => Err(values.invalid(name, "expected a directory")),
-        1 => directory(values, name, machine),
-        _ => Err(values.unsupported(name, "only one data directory is supported so far")),
+    match values.list(name) {
+        paths if paths.is_empty() => Err(values.invalid(name, "expected a directory")),
+        paths => paths.into_iter().map(|path| directory(values, name, path, machine)).collect(),
     }
 }
 
-fn directory(values: &Values, name: &str, machine: &Machine) -> Result<PathBuf, LoadError> {
-    match values.text(name) {
-        path if path.starts_with(['~', '$']) => Err(values.invalid(name, "no shell expands this; write the full path")),
-        path => Ok(machine.working_dir.join(path).components().collect()),
+fn directory(values: &Values, name: &str, path: &str, machine: &Machine) -> Result<PathBuf, LoadError> {
+    if path.starts_with(['~', '$']) {
+        return Err(values.invalid(name, "no shell expands this; write the full path"));
     }
+    Ok(machine.working_dir.join(path).components().collect())
 }
 
 /// When the shard count is ours to choose, it gives way to the memory.

@@ -46,7 +46,7 @@ fn no_file_means_loopback_and_a_local_directory() {
     let (settings, notices) = Settings::load(None, &[]).unwrap();
     assert_eq!(addresses(&settings), ["PLAINTEXT 127.0.0.1 9092 127.0.0.1 9092"]);
     assert_eq!(settings.log_dirs[0], std::env::current_dir().unwrap().join("data"));
-    assert_eq!((settings.node_id, &settings.metadata_dir, notices), (BrokerId(1), &settings.log_dirs[0], vec![]));
+    assert_eq!((settings.node_id, &settings.metadata_dir, notices), (BrokerId(1), &None, vec![]));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn what_is_wrong_or_unsafe_to_ignore_stops_the_start() {
         ("log.dirs=${HOME}/data", "a reference is written"),
         ("log.dirs=${env:HOME}", "config.providers does not list env"),
         ("log.dirs=", "expected a directory"),
-        ("log.dirs=/a,/b", "only one data directory"),
+        ("log.dirs=/a,~/b", "no shell expands"),
         ("node.id\u{a0}=2", "node.id\\u{a0}"),
         ("num.io.threads=0", "at least 1"),
         ("message.max.bytes=1MB", "no unit"),

@@ -17,7 +17,7 @@ const CONNECTIONS_MIN: u64 = 8;
 #[derive(Debug, thiserror::Error)]
 pub enum LowLimit {
     #[error(
-        "the limit on open files is {limit}, and {shards} shard(s) need at least {least}; \
+        "the limit on open files is {limit}, and {shards} shard(s) and their stores need at least {least}; \
          raise it with ulimit -n, or LimitNOFILE under systemd"
     )]
     Files { limit: u64, shards: usize, least: u64 },
@@ -30,13 +30,15 @@ pub enum LowLimit {
 }
 
 /// Gives the most connections that leave the stores their descriptors. Without one, a log cannot move on.
-pub fn raise_limits(shards: usize, has_peers: bool) -> Result<usize, LowLimit> {
+pub fn raise_limits(shards: usize, directories: usize, has_peers: bool) -> Result<usize, LowLimit> {
     let locked_bytes = raise(Resource::Memlock);
     if locked_bytes < LOCKED_BYTES_MIN {
         return Err(LowLimit::LockedMemory(locked_bytes));
     }
     let limit = raise(Resource::Nofile);
-    let [needed, wanted] = [SHARD_FILES_MIN, SHARD_FILES_MAX].map(|each| CONTROL_FILES + each * shards as u64);
+    // Each further directory may add a store.
+    let stores = (shards + directories - 1) as u64;
+    let [needed, wanted] = [SHARD_FILES_MIN, SHARD_FILES_MAX].map(|each| CONTROL_FILES + each * stores);
     let wanted = wanted + if has_peers { PEER_FILES } else { 0 };
     if limit < needed + CONNECTIONS_MIN {
         return Err(LowLimit::Files { limit, shards, least: needed + CONNECTIONS_MIN });

@@ -1,7 +1,8 @@
 //! Why a controller cannot start, or cannot go on.
 
 use crate::metadata::UnsupportedLevel;
-use crate::store::DirectoryError;
+use crate::runtime::fs;
+use crate::store::{DirectoryError, StoreError};
 use crate::types::{BrokerId, ClusterId};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,15 +22,19 @@ pub enum QuorumError {
         path.display()
     )]
     Version { path: PathBuf, found: u32, known: u32 },
+    #[error("the metadata log is in {}, which is offline", path.display())]
+    Offline { path: PathBuf },
     #[error(transparent)]
     Level(#[from] UnsupportedLevel),
     #[error(
-        "the metadata log in {} is empty, but this node has run before. Restore it, or correct metadata.log.dir",
+        "the metadata log in {} is empty, but this node has run before. Mount or restore its disk, or correct \
+         log.dirs and metadata.log.dir",
         path.display()
     )]
     Empty { path: PathBuf },
     #[error(
-        "{} is empty, but the metadata log says that this node has run before. Restore it, or correct log.dirs",
+        "{} is empty, but the metadata log says that this node has run before. Mount or restore it, or correct \
+         log.dirs",
         path.display()
     )]
     NoData { path: PathBuf },
@@ -54,6 +59,16 @@ pub enum QuorumError {
 }
 
 impl QuorumError {
+    /// Whether the log's disk has failed. One that is full has not.
+    pub fn is_disk_fault(&self) -> bool {
+        match self {
+            Self::Disk { source, .. } | Self::Directory(DirectoryError::Store(StoreError::Io { source, .. })) => {
+                !fs::is_out_of_space(source) && !fs::is_out_of_descriptors(source)
+            }
+            other => matches!(other, Self::Offline { .. }),
+        }
+    }
+
     pub(super) fn raft(error: impl ToString) -> Self {
         Self::Raft(error.to_string())
     }

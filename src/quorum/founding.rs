@@ -5,6 +5,7 @@
 //! nothing or a charter that the others take up.
 
 use super::identity::{Charter, Endpoint, NodeKey};
+use super::messages::Status;
 use super::node::Node;
 use super::survey::{Survey, Wait};
 use super::{QuorumError, Term};
@@ -36,6 +37,26 @@ pub async fn find_or_found(node: &Node, dir: &Path) -> Result<Charter, QuorumErr
     }
 }
 
+/// Resolves once every listed controller has answered, and no other is in a cluster.
+pub async fn until_all_are_new(node: &Node) {
+    let mut wait = Wait::begin().report_now();
+    loop {
+        let survey = Survey::take(node, Vec::new()).await;
+        let is_new =
+            |status: &Status| status.key.id == node.id || (status.cluster.is_none() && status.charter.is_none());
+        match survey.absent() {
+            _ if !survey.statuses().all(is_new) => {}
+            Some(absent) => wait.report(&for_all(&absent)),
+            None => return,
+        }
+        wait.pause(PAUSE_MAX).await;
+    }
+}
+
+fn for_all(absent: &str) -> String {
+    format!("for every listed controller, to found a cluster or join theirs: {absent}")
+}
+
 /// The error says what the node waits for.
 fn decide(node: &Node, survey: &Survey) -> Result<Charter, String> {
     let charters = || survey.statuses().filter_map(|status| status.charter.as_ref());
@@ -51,7 +72,7 @@ fn decide(node: &Node, survey: &Survey) -> Result<Charter, String> {
     }
 
     if let Some(absent) = survey.absent() {
-        return Err(format!("for every listed controller, to found a cluster or join theirs: {absent}"));
+        return Err(for_all(&absent));
     }
     let answers = survey.0.iter().filter_map(|answer| Some((answer.status.as_ref().ok()?, answer.address.clone())));
     let mut founders: Vec<_> = answers

@@ -8,28 +8,50 @@ use super::{QuorumError, founding};
 use crate::config::Settings;
 use crate::metadata::Profile;
 use crate::runtime::fs;
-use crate::store::{Directory, DirectoryError};
+use crate::store::{Directories, DirectoryError, Slot};
+use futures_util::future::select;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::rc::Rc;
 
 pub struct Home {
     pub journal: Journal,
-    pub data: Rc<Directory>,
-    /// Holds the lock on a `metadata.log.dir` that is not the data directory.
-    _apart: Option<Directory>,
+    pub data: Rc<Directories>,
     /// `None` on a node that no other can reach.
     properties: Option<PathBuf>,
 }
 
 impl Home {
-    pub async fn open(settings: &Settings, data: Rc<Directory>) -> Result<Self, QuorumError> {
-        let apart = match settings.metadata_dir == settings.log_dirs[0] {
-            true => None,
-            false => Some(Directory::open(&settings.metadata_dir, settings.node_id).await?),
-        };
-        let journal = Journal::new(&apart.as_ref().unwrap_or(&data).metadata_path().await?);
-        let properties = (!settings.is_alone()).then(|| settings.metadata_dir.join("meta.properties"));
-        Ok(Self { journal, data, _apart: apart, properties })
+    /// Finds the log's directory, and tells `node` what the log holds.
+    pub async fn enter(
+        settings: &Settings,
+        data: Rc<Directories>,
+        node: &Node,
+    ) -> Result<(Self, Contents), QuorumError> {
+        if node.lists_only_itself()
+            && let Some(slot) = data.missing_metadata()
+        {
+            return Err(QuorumError::Empty { path: slot.path.clone() });
+        }
+        if data.metadata().is_none() {
+            // An empty path may be a disk that is not mounted. If there is a cluster, the broker's session finds out.
+            if settings.is_broker && !node.lists_only_itself() {
+                select(pin!(data.until(|| data.is_settled())), pin!(founding::until_all_are_new(node))).await;
+            }
+            data.settle(&[]).await?;
+        }
+        let mut home = Self::open(settings, data.clone(), data.metadata().expect("they are settled")).await?;
+        let contents = home.load(settings, node).await?;
+        node.key.set(contents.identity.key);
+        node.charter.replace(contents.identity.charter.clone());
+        Ok((home, contents))
+    }
+
+    pub async fn open(settings: &Settings, data: Rc<Directories>, slot: &Slot) -> Result<Self, QuorumError> {
+        let directory = slot.directory().ok_or_else(|| QuorumError::Offline { path: slot.path.clone() })?;
+        let journal = Journal::new(&directory.metadata_path().await?);
+        let properties = (!settings.is_alone()).then(|| slot.path.join("meta.properties"));
+        Ok(Self { journal, data, properties })
     }
 
     /// The log as it is, if it is this node's and this cluster's.
@@ -49,7 +71,7 @@ impl Home {
     }
 
     /// What to start with. A node that has others to turn to replaces a log that is lost, and a lone one refuses.
-    pub async fn load(&mut self, settings: &Settings, node: &Node) -> Result<Contents, QuorumError> {
+    async fn load(&mut self, settings: &Settings, node: &Node) -> Result<Contents, QuorumError> {
         let found = match self.read(settings).await {
             Err(QuorumError::Damaged { path, reason }) if !node.lists_only_itself() => {
                 let aside = self.journal.set_aside("damaged").await?;
@@ -64,7 +86,7 @@ impl Home {
         let has_cluster = self.data.cluster_id().is_some();
         match found {
             Some(contents) if contents.identity.charter.is_some() => {
-                if !has_cluster && node.lists_only_itself() && self.held_the_only_data(&contents, node)? {
+                if !self.data.had_data() && node.lists_only_itself() && self.held_the_only_data(&contents, node)? {
                     return Err(QuorumError::NoData { path: settings.log_dirs[0].clone() });
                 }
                 Ok(contents)

@@ -6,13 +6,31 @@ use super::identity::NodeKey;
 use super::member::Member;
 use super::node::Node;
 use super::{QuorumError, election, founding, joining, voters};
+use crate::{config::Settings, store::Directories};
 use futures_util::FutureExt;
 use futures_util::future::{Either, join, select, select_all};
 use std::pin::pin;
 use std::rc::Rc;
 
 /// Ends, with nothing more to be written, once the node has a failure.
-pub async fn run(node: &Rc<Node>, mut home: Home, mut contents: Contents) -> Result<(), QuorumError> {
+pub async fn begin(
+    node: &Rc<Node>,
+    settings: &Settings,
+    directories: Rc<Directories>,
+    entered: Option<(Home, Contents)>,
+) -> Result<(), QuorumError> {
+    let failed = node.changed.until(|| node.has_failed());
+    let (home, contents) = match entered {
+        Some(entered) => entered,
+        None => match select(pin!(failed), pin!(Home::enter(settings, directories, node))).await {
+            Either::Left(_) => return Ok(()),
+            Either::Right((entered, _)) => entered?,
+        },
+    };
+    run(node, home, contents).await
+}
+
+async fn run(node: &Rc<Node>, mut home: Home, mut contents: Contents) -> Result<(), QuorumError> {
     loop {
         if contents.identity.charter.is_none() {
             let dir = home.journal.dir().to_owned();
@@ -41,7 +59,7 @@ pub async fn run(node: &Rc<Node>, mut home: Home, mut contents: Contents) -> Res
     }
 }
 
-/// The data directory has the cluster's id before Raft runs, so one that lacks it has never held data.
+/// The directories have the cluster's id before Raft runs, so a node that lacks it has never held data.
 async fn enrol(node: &Node, home: &Home, contents: &Contents) -> Result<(), QuorumError> {
     let charter = contents.identity.charter.clone().expect("it has found a cluster");
     home.data.adopt(charter.cluster).await?;

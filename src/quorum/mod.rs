@@ -45,7 +45,7 @@ use crate::config::Settings;
 use crate::metadata::{Image, Profile, Record};
 use crate::peer::{Address, Link};
 use crate::runtime::{self, Instant, Task, net::Listener};
-use crate::store::Directory;
+use crate::store::Directories;
 use crate::types::{BrokerId, ClusterId, DirectoryId};
 use home::Home;
 use identity::NodeKey;
@@ -64,20 +64,23 @@ impl Quorum {
     /// `serve_session` gets each broker's link, once this node has a cluster.
     pub async fn open(
         settings: &Settings,
-        directory: Rc<Directory>,
+        directories: Rc<Directories>,
         listener: Option<Listener>,
         serve_session: impl Fn(Link) + 'static,
     ) -> Result<Rc<Self>, QuorumError> {
         let port = listener.as_ref().map(|listener| listener.address().port());
-        let node = Rc::new(Node::new(settings, port, directory.cluster_id()));
-        let mut home = Home::open(settings, directory).await?;
-        let contents = home.load(settings, &node).await?;
-        node.key.set(contents.identity.key);
-        node.charter.replace(contents.identity.charter.clone());
-
-        let living = node.clone();
+        let node = Rc::new(Node::new(settings, port, directories.cluster_id()));
+        // Such a broker does not wait for the log's disk, which it can do without or has to ask the cluster about.
+        let is_deferred = settings.is_broker
+            && !node.lists_only_itself()
+            && (directories.count() > 1 || directories.metadata().is_none());
+        let entered = match is_deferred {
+            true => None,
+            false => Some(Home::enter(settings, directories.clone(), &node).await?),
+        };
+        let (living, settings) = (node.clone(), settings.clone());
         let life = runtime::spawn(Box::pin(async move {
-            if let Err(error) = life::run(&living, home, contents).await {
+            if let Err(error) = life::begin(&living, &settings, directories, entered).await {
                 living.fail(error);
             }
         }));
@@ -87,6 +90,11 @@ impl Quorum {
 
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.node.cluster.get()
+    }
+
+    /// Whether the settings name another controller.
+    pub fn has_company(&self) -> bool {
+        !self.node.lists_only_itself()
     }
 
     /// This node, or the leader that it hears.

@@ -28,7 +28,8 @@ pub struct Node {
     profiles: RefCell<BTreeMap<BrokerId, Profile>>,
     pub pool: Pool,
 
-    // What others are told. Each is set only once it is durable.
+    // What others are told. Each is set only once it is durable, but for the key of a node that has yet to read its
+    // log. That one is part of nothing, since the node names no founders.
     pub key: Cell<NodeKey>,
     pub cluster: Cell<Option<ClusterId>>,
     pub charter: RefCell<Option<Charter>>,
@@ -63,7 +64,7 @@ impl Node {
             addresses: RefCell::new(addresses),
             profiles: RefCell::default(),
             pool: Pool::default(),
-            key: Cell::new(NodeKey::NOBODY),
+            key: Cell::new(NodeKey::new(id)),
             cluster: Cell::new(cluster),
             charter: RefCell::default(),
             founders: RefCell::default(),

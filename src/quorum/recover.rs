@@ -11,11 +11,10 @@ use super::{QuorumError, Term};
 use crate::config::Settings;
 use crate::metadata::Image;
 use crate::runtime::{self, fs};
-use crate::store::Directory;
+use crate::store::Directories;
 use crate::types::{BrokerId, ClusterId, DirectoryId};
 use std::fmt;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 const TERM_JUMP_MIN: u64 = 1 << 20;
 const ENTRIES_PER_TERM_JUMPED: u64 = 1 << 10;
@@ -44,12 +43,10 @@ pub struct Inspection {
 
 impl Survivor {
     pub async fn open(settings: &Settings) -> Result<Self, QuorumError> {
-        let nothing = || QuorumError::NothingToRecover { path: settings.metadata_dir.clone() };
-        if fs::list(&settings.metadata_dir).is_err() {
-            return Err(nothing());
-        }
-        let data = Rc::new(Directory::open_as_it_is(&settings.log_dirs[0], settings.node_id).await?);
-        let mut home = Home::open(settings, data).await?;
+        let path = settings.metadata_dir.as_ref().unwrap_or(&settings.log_dirs[0]);
+        let nothing = || QuorumError::NothingToRecover { path: path.clone() };
+        let data = Directories::open(settings).await?;
+        let mut home = Home::open(settings, data.clone(), data.metadata().ok_or_else(nothing)?).await?;
         let contents = home.read(settings).await?.ok_or_else(nothing)?;
         let charter = contents.identity.charter.clone().ok_or_else(nothing)?;
         let (image, members) = contents.latest().map_err(|error| home.journal.damaged(error))?.ok_or_else(nothing)?;

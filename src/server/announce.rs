@@ -1,23 +1,29 @@
 //! What a starting node tells its operator.
 
-use crate::{config::Settings, peer::Address, quorum::Quorum, runtime, runtime::net::Listener};
-use std::{pin::pin, time::Duration};
+use crate::{config::Settings, peer::Address, quorum::Quorum, runtime, runtime::net::Listener, store::Directories};
+use std::{net::SocketAddr, pin::pin, time::Duration};
 
 const FIRST_NOTICE_AFTER: Duration = Duration::from_secs(1);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What it prints once it serves.
-pub fn readiness(settings: &Settings, listeners: &[Listener], controller: Option<&Listener>) -> String {
+pub fn readiness(
+    settings: &Settings,
+    directories: &Directories,
+    listeners: &[Listener],
+    controller: Option<SocketAddr>,
+) -> String {
     let mut lines: Vec<_> = listeners.iter().map(|listener| format!("Listening on {}", listener.address())).collect();
-    lines.extend(controller.map(|listener| format!("The controller listens on {}", listener.address())));
+    lines.extend(controller.map(|address| format!("The controller listens on {address}")));
     match settings.listeners.first() {
         Some(first) => {
             let address = Address { host: first.advertised_host.clone(), port: first.advertised_port };
-            lines.push(format!("Data is in {}, on {} shard(s)", settings.log_dirs[0].display(), settings.shards));
+            let dirs: Vec<_> = settings.log_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+            lines.push(format!("Data is in {}, on {} shard(s)", dirs.join(", "), settings.shards));
             lines.push(format!("Connect any Kafka client with bootstrap.servers={address}"));
         }
         None => {
-            lines.push(format!("Metadata is in {}", settings.metadata_dir.display()));
+            lines.extend(directories.metadata().map(|slot| format!("Metadata is in {}", slot.path.display())));
             lines.push(format!("Node {} is a controller only: connect clients to a broker", settings.node_id));
         }
     }

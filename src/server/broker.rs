@@ -7,9 +7,12 @@ use crate::{
     controller::{ChangeInSync, SwitchPlaces},
     runtime::{self, Task, net::Listener, sync::Receiver},
     shard::{Mover, Proposer},
-    store::Directory,
+    store::{Directories, Directory, unless_hung},
 };
-use futures_util::{FutureExt, future::select};
+use futures_util::{
+    FutureExt,
+    future::{join_all, select},
+};
 use std::{cell::Cell, pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 /// Longer than a working shard waits for its clients and its disk.
@@ -17,7 +20,7 @@ const CLOSE_TIME_MAX: Duration = Duration::from_secs(20);
 
 pub(super) struct Broker {
     settings: Arc<Settings>,
-    directory: Rc<Directory>,
+    directories: Rc<Directories>,
     shards: Rc<ShardThreads>,
     cluster: Rc<Cluster>,
     expulsion: Cell<Option<Receiver<ClusterError>>>,
@@ -25,14 +28,21 @@ pub(super) struct Broker {
 }
 
 impl Broker {
-    /// Recovers the stores, and only then calls the controller: a broker is live from its registration on.
+    /// Recovers the stores, and only then calls the controller: a broker is live from its registration on. If a path has
+    /// no identity, they wait until the controller has said what it remembers.
     pub async fn open(
         settings: Arc<Settings>,
-        directory: Rc<Directory>,
+        directories: Rc<Directories>,
         seat: Option<Rc<Seat>>,
     ) -> Result<Self, ServeError> {
-        let shards = Rc::new(ShardThreads::open(&settings, &directory).await?);
-        let (cluster, expulsion) = Cluster::start(settings.clone(), directory.clone(), seat, shards.clone());
+        let shards = Rc::new(ShardThreads::start(settings.clone(), directories.clone())?);
+        if directories.are_all_known() {
+            directories.settle(&[]).await?;
+        }
+        if directories.is_settled() {
+            shards.open_stores().await;
+        }
+        let (cluster, expulsion) = Cluster::start(settings.clone(), directories.clone(), seat, shards.clone());
         shards.mailbox.provide(cluster.clone());
         let proposing = cluster.clone();
         shards.mailbox.provide(Rc::new(Proposer::new(move |changes| {
@@ -40,7 +50,7 @@ impl Broker {
             // A shard learns the outcome from its image, and proposes again if it must.
             async move { _ = cluster.ask(ChangeInSync(changes)).await }.boxed_local()
         })));
-        Ok(Self { settings, directory, shards, cluster, expulsion: Some(expulsion).into(), tasks: Cell::default() })
+        Ok(Self { settings, directories, shards, cluster, expulsion: Some(expulsion).into(), tasks: Cell::default() })
     }
 
     /// Returns once it accepts clients.
@@ -66,7 +76,10 @@ impl Broker {
                 None => std::future::pending().await,
             }
         };
-        select(pin!(self.shards.failed().map(ServeError::StoreFailed)), pin!(expelled)).await.factor_first().0
+        select(pin!(self.directories.all_failed().map(ServeError::DirectoriesFailed)), pin!(expelled))
+            .await
+            .factor_first()
+            .0
     }
 
     pub async fn leave(&self) {
@@ -76,17 +89,17 @@ impl Broker {
     pub async fn close(&self) {
         self.tasks.take();
         self.cluster.stop();
-        // A crash that no controller has been told of must not be forgotten.
-        let owes_nothing = self.cluster.is_registered() || self.directory.stopped_cleanly();
-        let is_synced = runtime::timeout(CLOSE_TIME_MAX, self.shards.stop()).await.unwrap_or_else(|| {
+        let synced = runtime::timeout(CLOSE_TIME_MAX, self.shards.stop()).await.unwrap_or_else(|| {
             tracing::warn!("A shard is stuck; stopping without it");
-            false
+            Vec::new()
         });
-        if is_synced
-            && owes_nothing
-            && let Err(error) = self.directory.mark_stopped_cleanly().await
-        {
-            tracing::warn!("The next start will take this stop for a crash: {error}");
-        }
+        // A crash that no controller has been told of must not be forgotten.
+        let owes_nothing = |directory: &&Directory| self.cluster.is_registered() || directory.stopped_cleanly();
+        let mark = async |directory: &Directory| match unless_hung(directory.mark_stopped_cleanly()).await {
+            Some(Ok(())) => {}
+            Some(Err(error)) => tracing::warn!("The next start will take this stop for a crash: {error}"),
+            None => tracing::warn!("The next start may take this stop for a crash: a disk does not answer"),
+        };
+        join_all(synced.into_iter().filter(owes_nothing).map(mark)).await;
     }
 }

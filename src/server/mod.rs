@@ -4,8 +4,11 @@ mod accept;
 mod announce;
 mod broker;
 mod connection;
+mod dealing;
 mod front;
+mod health;
 mod shards;
+mod stores;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +16,8 @@ use crate::{
     cluster::{ClusterError, Seat},
     config::Settings,
     quorum::QuorumError,
-    runtime::{self, StopSignals},
-    store::{Directory, DirectoryError, StoreError},
+    runtime::{self, StopSignals, net::Listener},
+    store::{Directories, DirectoryError, unless_hung},
 };
 use broker::Broker;
 use futures_util::{
@@ -32,10 +35,8 @@ pub enum ServeError {
     Runtime(#[from] io::Error),
     #[error(transparent)]
     Directory(#[from] DirectoryError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
     #[error("{0}. Stopping, with nothing acknowledged that is not on the disk")]
-    StoreFailed(StoreError),
+    DirectoriesFailed(DirectoryError),
     #[error(transparent)]
     Quorum(#[from] QuorumError),
     #[error(transparent)]
@@ -60,22 +61,23 @@ async fn run_and_announce(
     stop: impl Future<Output = ()>,
     print: fn(&str),
 ) -> Result<(), ServeError> {
-    let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await?);
+    let directories = Directories::open(&settings).await?;
     // The listeners come first: a registered broker whose listener refuses a connection is taken for dead.
     let (listeners, controller_listener) = accept::bind(&mut settings).await?;
-    let announcement = announce::readiness(&settings, &listeners, controller_listener.as_ref());
+    let controller_address = controller_listener.as_ref().map(Listener::address);
     let settings = Arc::new(settings);
 
     // The quorum has this node's vote while its stores are still being recovered.
     let seat = match settings.is_controller {
-        true => Some(Seat::open(settings.clone(), directory.clone(), controller_listener).await?),
+        true => Some(Seat::open(settings.clone(), directories.clone(), controller_listener).await?),
         false => None,
     };
     let broker = match settings.is_broker {
-        true => Some(Broker::open(settings.clone(), directory, seat.clone()).await?),
+        true => Some(Broker::open(settings.clone(), directories.clone(), seat.clone()).await?),
         false => None,
     };
-    let node = Node { settings, seat, broker };
+    let announcement = announce::readiness(&settings, &directories, &listeners, controller_address);
+    let node = Node { settings, directories, seat, broker };
     let orderly = async {
         let start = async {
             match (&node.broker, &node.seat) {
@@ -92,11 +94,11 @@ async fn run_and_announce(
         Ok(())
     };
     let mut broker_failed = pin!(or_never(node.broker.as_ref().map(Broker::failed)).map(Err::<(), _>));
-    let quorum_failed = or_never(node.seat.as_ref().map(|seat| seat.quorum().failed())).map(|error| Err(error.into()));
-    let failed = async { select(pin!(quorum_failed), &mut broker_failed).await.factor_first().0 };
+    let quorum_failed = or_never(node.seat.as_ref().map(|seat| node.outlive(seat))).map(|error| Err(error.into()));
+    let failed = async { select(&mut broker_failed, pin!(quorum_failed)).await.factor_first().0 };
     select(pin!(failed), pin!(orderly)).await.factor_first().0?;
     // The controller goes first, or it would record the end of its own broker, for which the disk may have no room.
-    OptionFuture::from(node.seat.as_ref().map(|seat| seat.stop())).await;
+    OptionFuture::from(node.seat.as_ref().map(|seat| node.stop(seat))).await;
     let closed = OptionFuture::from(node.broker.as_ref().map(Broker::close)).map(|_| Ok(()));
     select(broker_failed, pin!(closed)).await.factor_first().0?;
     tracing::info!("Stopped");
@@ -105,11 +107,37 @@ async fn run_and_announce(
 
 struct Node {
     settings: Arc<Settings>,
+    directories: Rc<Directories>,
     seat: Option<Rc<Seat>>,
     broker: Option<Broker>,
 }
 
 impl Node {
+    /// Resolves when the controller role has failed, unless the broker can go on without it.
+    async fn outlive(&self, seat: &Seat) -> QuorumError {
+        let directories = &self.directories;
+        let offline = async {
+            directories.until(|| directories.metadata().is_some_and(|slot| slot.has_failed())).await;
+            QuorumError::Offline { path: directories.metadata().expect("it has failed").path.clone() }
+        };
+        let error = select(pin!(seat.quorum().failed()), pin!(offline)).await.factor_first().0;
+        let can_go_on = self.broker.is_some() && seat.quorum().has_company() && error.is_disk_fault();
+        let Some(home) = directories.metadata().filter(|_| can_go_on) else { return error };
+        if directories.data().all(|slot| slot.has_failed() || Rc::ptr_eq(slot, home)) {
+            return error;
+        }
+        tracing::error!("This node goes on as a broker, and is no controller until it restarts: {error}");
+        directories.fail(home, DirectoryError::Metadata(error.to_string()));
+        seat.stop().await;
+        pending().await
+    }
+
+    /// It does not wait for a disk that hangs.
+    async fn stop(&self, seat: &Seat) {
+        let offline = self.directories.until(|| self.directories.metadata().is_some_and(|slot| !slot.is_online()));
+        unless_hung(select(pin!(seat.stop()), pin!(offline))).await;
+    }
+
     /// Gives its work to other nodes while it still serves. The controller's goes first, so that the partitions move
     /// under a controller that stays.
     async fn leave(&self) {

@@ -1,25 +1,25 @@
 //! The shards' threads, as the control thread starts, feeds and stops them.
 
-use super::{ServeError, front::Front};
+use super::{front::Front, health::Health, stores};
 use crate::{
     cluster::Shards,
     config::Settings,
     controller::LogEnd,
     coordinator::Coordinator,
     host,
-    mailbox::{self, Address, Mailbox, Port},
+    mailbox::{self, Mailbox, Port},
     metadata::{Delta, Image, LogDir, Place},
-    runtime::{self, ThreadOptions, sync::Notify},
-    shard::{Found, Publisher, Recovery, Shard, StorePlan, StoreSite},
-    store::{Directory, DirectoryError, StoreError},
+    runtime::{self, Task, ThreadOptions},
+    shard::{Publisher, Recovery, Shard},
+    store::{Directories, Directory, DirectoryError, Slot},
     types::{DirectoryId, PartitionKey},
 };
 use futures_util::{
     FutureExt,
-    future::{LocalBoxFuture, join_all},
+    future::{LocalBoxFuture, join_all, pending},
 };
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     io,
     rc::Rc,
     sync::Arc,
@@ -30,41 +30,47 @@ const LAST_SYNC_TIME_MAX: Duration = Duration::from_secs(1);
 
 pub(super) struct ShardThreads {
     pub mailbox: Rc<Mailbox>,
-    publisher: Rc<Publisher>,
-    failure: Rc<Failure>,
+    settings: Arc<Settings>,
+    directories: Rc<Directories>,
+    /// Set once the stores are open.
+    publisher: OnceCell<Rc<Publisher>>,
+    watchers: RefCell<Vec<Task<()>>>,
+    /// Which directories were online when the session last heard of a change.
+    reported: RefCell<Vec<bool>>,
     has_fronts: Cell<bool>,
-    directory: LogDir,
-    stopped_cleanly: bool,
-}
-
-/// Where shards report that a store has failed.
-#[derive(Default)]
-struct Failure {
-    first: RefCell<Option<StoreError>>,
-    reported: Notify,
 }
 
 impl ShardThreads {
-    pub async fn open(settings: &Arc<Settings>, directory: &Directory) -> Result<Self, ServeError> {
-        let (mailbox, failure) = (start_threads(settings.shards)?, Rc::<Failure>::default());
-        mailbox.provide(failure.clone());
-        let store_count = directory.stores().max(settings.shards);
-        let (sites, found) = open_stores(&mailbox, settings, directory, store_count).await?;
-        directory.complete(store_count).await?;
-        let publisher = Rc::new(Publisher::new(mailbox.clone(), settings.clone(), sites, found));
-        let (path, stopped_cleanly) = (settings.log_dirs[0].display().to_string(), directory.stopped_cleanly());
-        let directory =
-            LogDir { id: directory.id(), path, mount_point: "/".into(), is_online: true, is_cordoned: false };
-        Ok(Self { mailbox, publisher, failure, has_fronts: false.into(), directory, stopped_cleanly })
+    pub fn start(settings: Arc<Settings>, directories: Rc<Directories>) -> io::Result<Self> {
+        let mailbox = start_threads(&settings)?;
+        mailbox.provide(directories.clone());
+        let (publisher, watchers, reported, has_fronts) = Default::default();
+        Ok(Self { mailbox, settings, directories, publisher, watchers, reported, has_fronts })
+    }
+
+    /// Does nothing if they are open. The directories must be settled.
+    pub async fn open_stores(&self) {
+        if self.publisher.get().is_some() {
+            return;
+        }
+        let (directories, mailbox) = (self.directories.clone(), self.mailbox.clone());
+        let health = Rc::new(Health { directories, mailbox, has_shards: false.into() });
+        let watch = |slot: &Rc<Slot>| runtime::spawn(health.clone().watch(slot.clone()));
+        self.watchers.replace(self.directories.data().map(watch).collect());
+        let (sites, found) = stores::open(&self.mailbox, &self.settings, &self.directories).await;
+        health.has_shards.set(true);
+        self.watchers.borrow_mut().push(runtime::spawn(health.tell_shards()));
+        self.publisher
+            .get_or_init(|| Rc::new(Publisher::new(self.mailbox.clone(), self.settings.clone(), sites, found)));
     }
 
     pub fn publisher(&self) -> &Rc<Publisher> {
-        &self.publisher
+        self.publisher.get().expect("the stores are open")
     }
 
     /// The shards must have their first image.
     pub async fn start_fronts(&self) {
-        if let unclaimed @ [first, ..] = &self.publisher.unclaimed()[..] {
+        if let unclaimed @ [first, ..] = &self.publisher().unclaimed()[..] {
             let count = unclaimed.len();
             tracing::warn!("{count} stored partitions, such as {first}, are not in the metadata; they are kept");
         }
@@ -76,19 +82,20 @@ impl ShardThreads {
         self.on_each(start).await;
     }
 
-    pub async fn failed(&self) -> StoreError {
-        self.failure.reported.until(|| self.failure.first.borrow().is_some()).await;
-        self.failure.first.take().expect("it was reported")
-    }
-
-    /// Closes every connection. Returns whether all that was appended is synced.
-    pub async fn stop(&self) -> bool {
-        if self.has_fronts.get() && !self.on_each(Front::stop).await.concat().is_empty() {
-            return false;
+    /// Closes every connection. Gives the directories in which all that was appended is synced.
+    pub async fn stop(&self) -> Vec<&Directory> {
+        if self.publisher.get().is_none() {
+            return Vec::new();
         }
+        let mut unsynced = if self.has_fronts.get() { self.on_each(Front::stop).await.concat() } else { Vec::new() };
         // A shard that had settled may since have been sent writes by a front that had not.
-        let settle = async |shard: Rc<Shard>| shard.settle(LAST_SYNC_TIME_MAX).await.is_empty();
-        !self.on_each(settle).await.contains(&false)
+        unsynced.extend(self.on_each(async |shard: Rc<Shard>| shard.settle(LAST_SYNC_TIME_MAX).await).await.concat());
+        let (unsynced, synced): (Vec<_>, Vec<_>) =
+            self.directories.data().filter(|slot| slot.is_online()).partition(|slot| unsynced.contains(&slot.id()));
+        for path in unsynced.into_iter().map(|slot| slot.path.display()) {
+            tracing::warn!("{path} is full or stalled; stopping without its last writes, which were not acknowledged");
+        }
+        synced.into_iter().filter_map(|slot| slot.directory()).collect()
     }
 
     async fn on_each<S: 'static, F, R>(&self, work: impl FnOnce(Rc<S>) -> F + Copy + Send + 'static) -> Vec<R>
@@ -102,92 +109,69 @@ impl ShardThreads {
 
 impl Shards for ShardThreads {
     fn publish(&self, image: Arc<Image>, delta: Delta) -> LocalBoxFuture<'_, ()> {
-        self.publisher.publish(image, delta).boxed_local()
+        self.publisher().publish(image, delta).boxed_local()
     }
 
     fn log_ends(&self, keys: Vec<PartitionKey>) -> LocalBoxFuture<'_, Vec<LogEnd>> {
-        self.publisher.log_ends(keys).boxed_local()
+        self.publisher().log_ends(keys).boxed_local()
     }
 
     fn ping(&self) -> LocalBoxFuture<'_, ()> {
-        self.on_each(async |shard: Rc<Shard>| shard.await_disk(shard.sites()[0].directory).await)
-            .map(drop)
-            .boxed_local()
+        self.on_each(async |_: Rc<Recovery>| {}).map(drop).boxed_local()
     }
 
-    fn open_directories(&self, _: Vec<LogDir>) -> LocalBoxFuture<'_, Result<(), DirectoryError>> {
-        std::future::ready(Ok(())).boxed_local()
+    fn open_directories(&self, remembered: Vec<LogDir>) -> LocalBoxFuture<'_, Result<(), DirectoryError>> {
+        Box::pin(async move {
+            self.directories.settle(&remembered).await?;
+            self.open_stores().await;
+            // With none left the node is about to exit, and must not register first.
+            if self.directories.data().all(|slot| slot.has_failed()) { pending().await } else { Ok(()) }
+        })
     }
 
     fn directories(&self) -> Vec<LogDir> {
-        vec![self.directory.clone()]
+        let describe = |slot: &Rc<Slot>| LogDir {
+            id: slot.id(),
+            path: slot.path.to_string_lossy().into(),
+            mount_point: slot.mount_point().into(),
+            is_online: slot.is_online(),
+            is_cordoned: false,
+        };
+        self.directories.data().map(describe).collect()
     }
 
     fn directories_changed(&self) -> LocalBoxFuture<'_, ()> {
-        std::future::pending().boxed_local()
+        let has_changed = || {
+            let online: Vec<_> = self.directories.data().map(|slot| slot.is_online()).collect();
+            self.reported.replace(online.clone()) != online
+        };
+        self.directories.until(has_changed).boxed_local()
     }
 
     fn clean_directories(&self) -> Vec<DirectoryId> {
-        Vec::from_iter(self.stopped_cleanly.then_some(self.directory.id))
+        let opened = self.directories.data().filter_map(|slot| slot.directory());
+        opened.filter(|directory| directory.stopped_cleanly()).map(Directory::id).collect()
     }
 
     fn stored_copies(&self) -> Vec<(PartitionKey, Place)> {
-        self.publisher.stored_copies()
+        self.publisher().stored_copies()
     }
 }
 
 /// Starts a pinned thread for each shard. Each waits for messages.
-fn start_threads(shards: usize) -> io::Result<Rc<Mailbox>> {
-    let mut ports = mailbox::connect(shards).into_iter();
+fn start_threads(settings: &Arc<Settings>) -> io::Result<Rc<Mailbox>> {
+    let mut ports = mailbox::connect(settings.shards).into_iter();
     let control = ports.next().expect("the control thread's port");
-    let main = async |port: Port| {
+    let main = async |port: Port, settings: Arc<Settings>| {
         let mailbox = Mailbox::open(port);
         mailbox.provide(mailbox.clone());
-        std::future::pending().await
+        mailbox.provide(Rc::new(Recovery::new(mailbox.clone(), settings)));
+        pending().await
     };
     for ((number, port), core) in ports.enumerate().zip(host::cores().into_iter().cycle()) {
-        runtime::spawn_thread(ThreadOptions { name: format!("shard-{number}"), core: Some(core) }, move || main(port))?;
+        let (options, settings) =
+            (ThreadOptions { name: format!("shard-{number}"), core: Some(core) }, settings.clone());
+        runtime::spawn_thread(options, move || main(port, settings))?;
     }
     Ok(Mailbox::open(control))
-}
-
-/// Deals the stores to the shards, and returns the copies that they hold.
-async fn open_stores(
-    mailbox: &Mailbox,
-    settings: &Arc<Settings>,
-    directory: &Directory,
-    store_count: usize,
-) -> Result<(Vec<StoreSite>, Vec<Found>), StoreError> {
-    let shards = settings.shards;
-    let site = |at| StoreSite { shard: Address::shard(at % shards), store: at / shards, directory: directory.id() };
-    let sites: Arc<[_]> = (0..store_count).map(site).collect();
-    let open = |address: Address| {
-        let numbers = (address.number()..store_count).step_by(shards);
-        let plan = |number| StorePlan {
-            path: directory.store_path(number),
-            is_new: number >= directory.stores(),
-            is_rotational: false,
-            stores_on_disk: store_count,
-            stores_on_shard: numbers.len(),
-        };
-        let (settings, sites, plans) = (settings.clone(), sites.clone(), Vec::from_iter(numbers.clone().map(plan)));
-        mailbox.call(address, async move |mailbox: Rc<Mailbox>| {
-            let recovery = Recovery::new(mailbox.clone(), settings);
-            for plan in &plans {
-                recovery.open_store(plan.clone()).await?;
-            }
-            let (shard, found) = recovery.finish(sites, plans.into_iter().map(|plan| plan.path).collect());
-            mailbox.provide(shard.clone());
-            let report = move |_, error| {
-                mailbox.send(Address::CONTROL, |failure: Rc<Failure>| {
-                    failure.first.borrow_mut().get_or_insert(error);
-                    failure.reported.notify_all();
-                });
-            };
-            runtime::spawn(shard.run(report)).detach();
-            Ok(found)
-        })
-    };
-    let found: Result<Vec<_>, StoreError> = join_all(mailbox.shards().map(open)).await.into_iter().collect();
-    Ok((sites.to_vec(), found?.concat()))
 }

@@ -3,9 +3,8 @@
 use super::*;
 use crate::runtime::sim::{self, Host, Process, Sim};
 use crate::runtime::sync::{Sender, oneshot};
-use crate::types::BrokerId;
 use futures_util::future::join_all;
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 const DATA: &str = "/var/penstock";
 const COMBINED: &[&str] = &["broker,controller"; 3];
@@ -54,10 +53,12 @@ impl Site {
         nodes
     }
 
-    /// Whether the directory is marked as stopped cleanly, and its number of stores. Looking clears the mark.
+    /// Whether the directory is marked as stopped cleanly, and its number of stores.
     async fn inspect(&self, id: usize) -> (bool, usize) {
         let look = async move {
-            let directory = Directory::open(Path::new(DATA), BrokerId(id as i32)).await.unwrap();
+            let settings = Settings::from_pairs(&[("node.id", &id.to_string()), ("log.dirs", DATA)]).unwrap();
+            let directories = Directories::open(&settings).await.unwrap();
+            let directory = directories.data().next().unwrap().directory().unwrap();
             (directory.stopped_cleanly(), directory.stores())
         };
         self.hosts[id].start(look).exited().await.unwrap()

@@ -9,7 +9,7 @@ use crate::{
     mailbox::Mailbox,
     replica::{Held, History, Replica},
     runtime,
-    store::{Options, Recovered, ReplicaId, Store, StoreError, envelope},
+    store::{Options, Recovered, ReplicaId, Store, StoreError, Traffic, envelope},
     types::PartitionKey,
 };
 use rustc_hash::FxHashMap;
@@ -21,6 +21,7 @@ pub struct StorePlan {
     pub path: PathBuf,
     pub is_new: bool,
     pub is_rotational: bool,
+    pub traffic: Traffic,
     /// They share the disk's budget for padding.
     pub stores_on_disk: usize,
     /// They share the shard's memory.
@@ -58,6 +59,7 @@ impl Recovery {
         }
         let (mut found, now_ms) = (FxHashMap::default(), runtime::wall_clock_ms());
         let store = Store::open(&plan.path, options, |recovered| rebuild(&mut found, recovered, now_ms)).await?;
+        store.share_device(plan.traffic);
         self.opened.borrow_mut().insert(plan.path, (store, found));
         Ok(())
     }

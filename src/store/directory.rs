@@ -1,21 +1,22 @@
-//! A node's data directory: who it belongs to, and how many stores it has. One process holds it at a time.
+//! One of a node's directories: who it belongs to, and how many stores it has. One process holds it at a time.
 //!
 //! - The identity file is written before anything else, and counts a store only once that is complete. So what it does
 //!   not count may be made afresh, and what it counts must be there.
-//! - A directory joins a cluster once, before it holds any of that cluster's data.
+//! - Each identity has a copy of what the node knows of itself, so that it outlasts any one disk.
 
 use super::{
     StoreError,
-    envelope::{self, Format},
+    envelope::{self, EnvelopeError, Format},
     error::IoContext,
 };
 use crate::{
-    runtime::{self, fs},
+    runtime::{self, BLOCK, fs},
     types::{BrokerId, ClusterId, DirectoryId},
 };
 use futures_util::lock::Mutex;
 use std::{
-    cell::Cell,
+    cell::{Cell, OnceCell, RefCell},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -25,137 +26,151 @@ const IDENTITY: &str = "identity";
 /// An empty file, so that taking it away needs no free space.
 const STOPPED_CLEANLY: &str = "stopped-cleanly";
 const METADATA: &str = "metadata";
+const PROBE: &str = "probe";
 const STORE_PREFIX: &str = "store-";
 /// Kafka's own lock file is `.lock`, with a kind of lock that does not exclude ours.
 const LOCK: &str = "penstock.lock";
 /// A process that was just killed may still be closing its files.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
-/// Far more than elections add, and far less than a forced recovery does.
-const TERM_FLOOR_STEP: u64 = 1 << 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Online,
-    /// Offline until its I/O completes.
-    Hung,
-    /// Offline until the next start.
-    Failed,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DirectoryError {
     #[error("{} holds Apache Kafka's data ({name}), which Penstock cannot read; set log.dirs to another directory", dir.display())]
     Kafka { dir: PathBuf, name: String },
-    #[error("{} is in use by another process; stop it, or set log.dirs to another directory", .0.display())]
+    #[error("{} is in use by another process, or log.dirs reaches it by two paths; stop that process, or correct log.dirs", .0.display())]
     Held(PathBuf),
     #[error("{} belongs to node {found}, not {wanted}; set node.id={found}, or use another directory", dir.display())]
     OtherNode { dir: PathBuf, found: BrokerId, wanted: BrokerId },
     #[error("{} belongs to cluster {found}, not {wanted}; check log.dirs, metadata.log.dir and the controllers' addresses", dir.display())]
     OtherCluster { dir: PathBuf, found: ClusterId, wanted: ClusterId },
+    #[error("{} and {} are the same directory; list it once in log.dirs", .0.display(), .1.display())]
+    Twice(PathBuf, PathBuf),
+    #[error("{} lies inside {}; no entry of log.dirs may hold another", inner.display(), outer.display())]
+    Nested { inner: PathBuf, outer: PathBuf },
+    #[error("{} and {} have the same identity, so one is a copy; empty the copy, or take it out of log.dirs", .0.display(), .1.display())]
+    Copied(PathBuf, PathBuf),
     #[error("{} holds {name} but no identity file; restore the directory from a copy, or use another", dir.display())]
     Anonymous { dir: PathBuf, name: String },
+    #[error("{} was on a disk mounted at {mount_point}, and nothing is mounted there now; mount that disk or its replacement", dir.display())]
+    Unmounted { dir: PathBuf, mount_point: String },
+    #[error("{0}")]
+    Metadata(String),
+    #[error("the disk of {} does not answer", .0.display())]
+    Hung(PathBuf),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+impl DirectoryError {
+    /// Whether it is a fault of one disk, which the node can do without, and not a mistake in its settings.
+    pub(super) fn is_fault(&self) -> bool {
+        match self {
+            Self::Store(StoreError::Unreadable { source: EnvelopeError::UnknownVersion { .. }, .. }) => false,
+            Self::Store(error) => !error.is_out_of_descriptors(),
+            Self::Anonymous { .. } | Self::Unmounted { .. } | Self::Metadata(_) | Self::Hung(_) => true,
+            Self::Kafka { .. }
+            | Self::Held(_)
+            | Self::OtherNode { .. }
+            | Self::OtherCluster { .. }
+            | Self::Twice(..)
+            | Self::Nested { .. }
+            | Self::Copied(..) => false,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 struct Identity {
-    cluster: Option<ClusterId>,
     node: BrokerId,
     id: DirectoryId,
     stores: u32,
-    term_floor: u64,
+    memory: Memory,
+}
+
+/// What a node knows of itself.
+#[derive(Clone, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub(super) struct Memory {
+    pub cluster: Option<ClusterId>,
+    pub term_floor: u64,
+    /// Rises when the next two change. A directory that was offline then has a lower one.
+    pub generation: u64,
+    pub siblings: Vec<Sibling>,
+    /// The one that holds the metadata log.
+    pub metadata: Option<DirectoryId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub(super) struct Sibling {
+    pub id: DirectoryId,
+    pub path: String,
+    pub mount_point: String,
 }
 
 pub struct Directory {
     path: PathBuf,
     /// As it is on the disk.
-    identity: Cell<Identity>,
+    identity: RefCell<Identity>,
     writing: Mutex<()>,
     stopped_cleanly: bool,
+    has_metadata: Cell<bool>,
+    probe: OnceCell<fs::File>,
     _lock: fs::File,
 }
 
 impl Directory {
-    /// Creates the directory if need be, and durably clears the mark of a clean stop.
-    pub async fn open(path: &Path, node: BrokerId) -> Result<Self, DirectoryError> {
-        let directory = Self::open_as_it_is(path, node).await?;
-        if directory.stopped_cleanly {
-            fs::remove(&path.join(STOPPED_CLEANLY)).await.during("write in", path)?;
-            fs::sync_dir(path).await.during("sync", path)?;
+    /// `names` are what it holds. `None` if it has yet to get an identity, and then nothing is written.
+    pub(super) async fn open(path: &Path, node: BrokerId, names: &[String]) -> Result<Option<Self>, DirectoryError> {
+        let (dir, has) = (path.to_owned(), |wanted| names.iter().any(|name| name == wanted));
+        if let Some(name) = kafkas_file(path, names).await {
+            return Err(DirectoryError::Kafka { dir, name: name.clone() });
         }
-        Ok(directory)
-    }
-
-    /// Leaves that mark, for a tool that does not touch the stores.
-    pub async fn open_as_it_is(path: &Path, node: BrokerId) -> Result<Self, DirectoryError> {
-        let dir = path.to_owned();
-        fs::create_dir_all(path).await.during("create", path)?;
-        if let Some(name) = kafkas_file(path, fs::list(path).during("list", path)?) {
-            return Err(DirectoryError::Kafka { dir, name });
+        if !has(IDENTITY) {
+            let contents = names.iter().find(|name| is_contents(name));
+            return contents.map_or(Ok(None), |name| Err(DirectoryError::Anonymous { dir, name: name.clone() }));
         }
-        let lock = Self::lock(path).await?;
+        let lock = lock(path).await?;
         fs::sync_dir(path).await.during("sync", path)?;
-        let names = fs::list(path).during("list", path)?;
-        let has = |wanted| names.iter().any(|name| name == wanted);
-        let identity = if has(IDENTITY) {
-            read_identity(path).await?
-        } else if let Some(name) = names.iter().find(|name| is_contents(name)) {
-            return Err(DirectoryError::Anonymous { dir, name: name.clone() });
-        } else {
-            let id = DirectoryId::from_random(runtime::random_u128());
-            let identity = Identity { cluster: None, node, id, stores: 0, term_floor: 0 };
-            write_identity(path, identity).await?;
-            identity
-        };
+        let identity = read_identity(path).await?;
         if identity.node != node {
             return Err(DirectoryError::OtherNode { dir, found: identity.node, wanted: node });
         }
-        let stopped_cleanly = has(STOPPED_CLEANLY);
-        Ok(Self { path: dir, identity: identity.into(), writing: Mutex::new(()), stopped_cleanly, _lock: lock })
+        // The process that had the lock may have left the mark since the names were listed.
+        let stopped_cleanly = exists(&path.join(STOPPED_CLEANLY)).await?;
+        Ok(Some(Self { stopped_cleanly, has_metadata: has(METADATA).into(), ..Self::new(dir, identity, lock) }))
     }
 
-    async fn lock(path: &Path) -> Result<fs::File, DirectoryError> {
-        let deadline = runtime::now() + LOCK_PATIENCE;
-        loop {
-            match fs::lock(&path.join(LOCK)).await.during("write in", path)? {
-                Some(lock) => return Ok(lock),
-                None if runtime::now() >= deadline => return Err(DirectoryError::Held(path.into())),
-                None => runtime::sleep(LOCK_PATIENCE / 50).await,
-            }
+    /// Gives an identity to a directory that has none, and creates it if need be.
+    pub(super) async fn format(
+        path: &Path,
+        node: BrokerId,
+        id: DirectoryId,
+        memory: Memory,
+    ) -> Result<Self, DirectoryError> {
+        fs::create_dir_all(path).await.during("create", path)?;
+        let lock = lock(path).await?;
+        if exists(&path.join(IDENTITY)).await? {
+            return Err(DirectoryError::Held(path.into()));
         }
+        let identity = Identity { node, id, stores: 0, memory };
+        write_identity(path, &identity).await?;
+        Ok(Self::new(path.into(), identity, lock))
+    }
+
+    fn new(path: PathBuf, identity: Identity, lock: fs::File) -> Self {
+        let (writing, stopped_cleanly, has_metadata, probe) = Default::default();
+        Self { path, identity: identity.into(), writing, stopped_cleanly, has_metadata, probe, _lock: lock }
     }
 
     pub fn id(&self) -> DirectoryId {
-        self.identity.get().id
+        self.identity.borrow().id
     }
 
-    pub fn cluster_id(&self) -> Option<ClusterId> {
-        self.identity.get().cluster
+    pub(super) fn memory(&self) -> Memory {
+        self.identity.borrow().memory.clone()
     }
 
-    /// Joins `cluster` durably, unless the directory is already in one.
-    pub async fn adopt(&self, cluster: ClusterId) -> Result<(), DirectoryError> {
-        self.update(|identity| _ = identity.cluster.get_or_insert(cluster)).await?;
-        match self.cluster_id() {
-            Some(found) if found != cluster => {
-                Err(DirectoryError::OtherCluster { dir: self.path.clone(), found, wanted: cluster })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// A controller in a lower term than this belongs to a quorum that a forced recovery has replaced.
-    pub fn term_floor(&self) -> u64 {
-        self.identity.get().term_floor
-    }
-
-    /// Takes the term of an active controller. It writes only if that is far above the floor.
-    pub async fn note_term(&self, term: u64) -> Result<(), DirectoryError> {
-        if term.saturating_sub(self.term_floor()) < TERM_FLOOR_STEP {
-            return Ok(());
-        }
-        self.update(|identity| identity.term_floor = identity.term_floor.max(term)).await
+    pub(super) async fn remember(&self, memory: &RefCell<Memory>) -> Result<(), StoreError> {
+        self.update(|identity| identity.memory.clone_from(&memory.borrow())).await
     }
 
     /// Whether the last process to use the stores ended with `mark_stopped_cleanly`.
@@ -163,43 +178,96 @@ impl Directory {
         self.stopped_cleanly
     }
 
+    /// Durably clears that mark. It comes before any store is opened.
+    pub async fn mark_running(&self) -> Result<(), StoreError> {
+        if self.stopped_cleanly {
+            fs::remove(&self.path.join(STOPPED_CLEANLY)).await.during("write in", &self.path)?;
+            fs::sync_dir(&self.path).await.during("sync", &self.path)?;
+        }
+        Ok(())
+    }
+
     /// Every store must be synced, and none written afterwards.
-    pub async fn mark_stopped_cleanly(&self) -> Result<(), DirectoryError> {
+    pub async fn mark_stopped_cleanly(&self) -> Result<(), StoreError> {
         let path = self.path.join(STOPPED_CLEANLY);
         fs::File::create(&path, fs::Caching::Buffered).await.during("create", &path)?;
-        Ok(fs::sync_dir(&self.path).await.during("sync", &self.path)?)
+        fs::sync_dir(&self.path).await.during("sync", &self.path)
+    }
+
+    /// Writes and syncs a block, which a disk that is dead, frozen or read-only cannot. A full one passes.
+    pub async fn probe(&self) -> Result<(), StoreError> {
+        let path = self.path.join(PROBE);
+        let write = async {
+            let file = match self.probe.get() {
+                Some(file) => file,
+                None => {
+                    let file = fs::File::create(&path, fs::Caching::Direct).await?;
+                    self.probe.get_or_init(|| file)
+                }
+            };
+            let mut block = runtime::aligned_buffer(BLOCK);
+            block.resize(BLOCK, 0);
+            file.write_synced_at(0, block.freeze()).await
+        };
+        match write.await.during("write and sync", &path) {
+            Err(error) if error.is_out_of_space() || error.is_out_of_descriptors() => Ok(()),
+            written => written,
+        }
     }
 
     /// How many stores have been made here.
     pub fn stores(&self) -> usize {
-        self.identity.get().stores as usize
+        self.identity.borrow().stores as usize
     }
 
     pub fn store_path(&self, number: usize) -> PathBuf {
         self.path.join(format!("{STORE_PREFIX}{number}"))
     }
 
+    /// Records that this many stores exist. Nothing may be acknowledged before.
+    pub async fn complete(&self, stores: usize) -> Result<(), StoreError> {
+        self.update(|identity| identity.stores = stores as u32).await
+    }
+
+    pub(super) fn has_metadata(&self) -> bool {
+        self.has_metadata.get()
+    }
+
     /// The directory of the metadata log, created if need be.
     pub async fn metadata_path(&self) -> Result<PathBuf, DirectoryError> {
         let path = self.path.join(METADATA);
         fs::create_dir_all(&path).await.during("create", &path)?;
+        self.has_metadata.set(true);
         Ok(path)
     }
 
-    /// Records that this many stores exist. Nothing may be acknowledged before.
-    pub async fn complete(&self, stores: usize) -> Result<(), DirectoryError> {
-        self.update(|identity| identity.stores = stores as u32).await
-    }
-
-    async fn update(&self, change: impl FnOnce(&mut Identity)) -> Result<(), DirectoryError> {
+    async fn update(&self, change: impl FnOnce(&mut Identity)) -> Result<(), StoreError> {
         let _turn = self.writing.lock().await;
-        let mut identity = self.identity.get();
+        let mut identity = self.identity.borrow().clone();
         change(&mut identity);
-        if identity != self.identity.get() {
-            write_identity(&self.path, identity).await?;
-            self.identity.set(identity);
+        if identity != *self.identity.borrow() {
+            write_identity(&self.path, &identity).await?;
+            self.identity.replace(identity);
         }
         Ok(())
+    }
+}
+
+async fn lock(dir: &Path) -> Result<fs::File, DirectoryError> {
+    let deadline = runtime::now() + LOCK_PATIENCE;
+    loop {
+        match fs::lock(&dir.join(LOCK)).await.during("write in", dir)? {
+            Some(lock) => return Ok(lock),
+            None if runtime::now() >= deadline => return Err(DirectoryError::Held(dir.into())),
+            None => runtime::sleep(LOCK_PATIENCE / 50).await,
+        }
+    }
+}
+
+async fn exists(path: &Path) -> Result<bool, StoreError> {
+    match fs::read(path).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        read => read.map(|_| true).during("read", path),
     }
 }
 
@@ -210,9 +278,9 @@ async fn read_identity(dir: &Path) -> Result<Identity, StoreError> {
     identity.map_err(|source| StoreError::Unreadable { path, source })
 }
 
-async fn write_identity(dir: &Path, identity: Identity) -> Result<(), StoreError> {
+async fn write_identity(dir: &Path, identity: &Identity) -> Result<(), StoreError> {
     let (mut file, path) = (FORMAT.header(), dir.join(IDENTITY));
-    envelope::encode(&identity, &mut file);
+    envelope::encode(identity, &mut file);
     fs::replace(&path, file.into()).await.during("write", &path)
 }
 
@@ -220,17 +288,22 @@ fn is_contents(name: &str) -> bool {
     name == METADATA || name == STOPPED_CLEANLY || name.starts_with(STORE_PREFIX)
 }
 
-fn kafkas_file(dir: &Path, names: Vec<String>) -> Option<String> {
+async fn kafkas_file<'a>(dir: &Path, names: &'a [String]) -> Option<&'a String> {
     // A controller of ours writes that file too, for Kafka's tools.
     let is_ours = names.iter().any(|name| name == IDENTITY || is_contents(name));
-    names.into_iter().find(|name| is_kafkas(dir, name) && !(is_ours && name == "meta.properties"))
+    for name in names.iter().filter(|name| !(is_ours && (*name == "meta.properties" || is_contents(name)))) {
+        if is_kafkas(dir, name).await {
+            return Some(name);
+        }
+    }
+    None
 }
 
 /// Whether `name` is one of Kafka's own files, or a partition's directory with a segment in it.
-fn is_kafkas(dir: &Path, name: &str) -> bool {
+async fn is_kafkas(dir: &Path, name: &str) -> bool {
     let is_partition = name.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok());
-    let has_segment = || fs::list(&dir.join(name)).is_ok_and(|names| names.iter().any(|name| name.ends_with(".log")));
+    let has_segment = |names: Vec<String>| names.iter().any(|name| name.ends_with(".log"));
     matches!(name, "meta.properties" | "bootstrap.checkpoint" | ".kafka_cleanshutdown")
         || name.ends_with("-offset-checkpoint")
-        || (is_partition && has_segment())
+        || (is_partition && fs::list_aside(&dir.join(name)).await.is_ok_and(has_segment))
 }

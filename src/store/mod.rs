@@ -11,6 +11,7 @@ mod cleaner;
 mod cold;
 mod commit;
 mod damage;
+mod directories;
 mod directory;
 pub mod envelope;
 mod error;
@@ -39,7 +40,8 @@ mod windows;
 
 pub use cleaner::{Lifetime, Pass, Revision, RewriteError, Stored, Stretch};
 pub use damage::{Prognosis, Spot};
-pub use directory::{Condition, Directory, DirectoryError};
+pub use directories::{Condition, Directories, Slot, unless_hung};
+pub use directory::{Directory, DirectoryError};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
 pub use gauges::Gauges;

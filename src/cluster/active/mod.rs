@@ -18,7 +18,7 @@ use crate::peer::Link;
 use crate::quorum::{Quorum, QuorumError};
 use crate::runtime::sync::{Budget, Notify};
 use crate::runtime::{self, Task, net::Listener};
-use crate::store::Directory;
+use crate::store::Directories;
 use futures_util::future::select;
 use office::Office;
 use std::cell::{OnceCell, RefCell};
@@ -42,7 +42,7 @@ impl Seat {
     /// Returns once the metadata log is recovered. Founding, joining and elections go on behind.
     pub async fn open(
         settings: Arc<Settings>,
-        directory: Rc<Directory>,
+        directories: Rc<Directories>,
         listener: Option<Listener>,
     ) -> Result<Rc<Self>, QuorumError> {
         let opened = Rc::new(OnceCell::<Weak<Self>>::new());
@@ -54,7 +54,7 @@ impl Seat {
                 }
             }
         };
-        let quorum = Quorum::open(&settings, directory, listener, serve_session).await?;
+        let quorum = Quorum::open(&settings, directories, listener, serve_session).await?;
         let (office, took_office, serving) = Default::default();
         let seat = Rc::new(Self { settings, quorum, office, took_office, links: Budget::new(LINKS_MAX), serving });
         opened.get_or_init(|| Rc::downgrade(&seat));

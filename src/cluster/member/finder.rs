@@ -7,7 +7,7 @@ use crate::config::Settings;
 use crate::peer::{Address, Hello, Kind, Link, LinkError};
 use crate::quorum::Term;
 use crate::runtime::{self, sync::Notify};
-use crate::store::Directory;
+use crate::store::Directories;
 use crate::types::BrokerId;
 use futures_util::FutureExt;
 use futures_util::future::{pending, select_all};
@@ -26,7 +26,7 @@ pub struct Offer {
 
 pub struct Finder {
     settings: Arc<Settings>,
-    directory: Rc<Directory>,
+    directories: Rc<Directories>,
     pub seat: Option<Rc<Seat>>,
     /// As the active controller last gave them.
     voters: RefCell<Voters>,
@@ -38,9 +38,9 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn new(settings: Arc<Settings>, directory: Rc<Directory>, seat: Option<Rc<Seat>>) -> Self {
+    pub fn new(settings: Arc<Settings>, directories: Rc<Directories>, seat: Option<Rc<Seat>>) -> Self {
         let (voters, hearsay, learned, has_found, obstacles) = Default::default();
-        Self { settings, directory, seat, voters, hearsay, learned, has_found, obstacles }
+        Self { settings, directories, seat, voters, hearsay, learned, has_found, obstacles }
     }
 
     pub fn voters(&self) -> Voters {
@@ -119,7 +119,7 @@ impl Finder {
             (Some(address), _) => {
                 self.obstacles.borrow_mut().entry(address.clone()).or_insert_with(|| "no answer".into());
                 let hello =
-                    Hello { kind: Kind::Session, cluster: self.directory.cluster_id(), node: self.settings.node_id };
+                    Hello { kind: Kind::Session, cluster: self.directories.cluster_id(), node: self.settings.node_id };
                 Channel::over(Link::connect(address, hello).await?)
             }
             (None, seat) => seat.as_ref().expect("only a node with a seat calls it").connect(),

@@ -15,7 +15,7 @@ use crate::metadata::{Delta, Image, LogDir, Place};
 use crate::quorum::{NewVoter, QuorumState, VoterError};
 use crate::runtime::sync::{Budget, Notify, Receiver, oneshot};
 use crate::runtime::{self, Task};
-use crate::store::{Directory, DirectoryError};
+use crate::store::{Directories, DirectoryError};
 use crate::types::{BrokerId, DirectoryId, PartitionKey, ProducerId};
 use calls::Calls;
 use finder::Finder;
@@ -50,7 +50,7 @@ pub trait Shards {
 pub struct Cluster {
     settings: Arc<Settings>,
     registration: Registration,
-    directory: Rc<Directory>,
+    directories: Rc<Directories>,
     shards: Rc<dyn Shards>,
     finder: Finder,
     images: Images,
@@ -70,15 +70,15 @@ impl Cluster {
     /// Starts to look for the controller, to register, and to feed `shards`. The receiver hears why it had to give up.
     pub fn start(
         settings: Arc<Settings>,
-        directory: Rc<Directory>,
+        directories: Rc<Directories>,
         seat: Option<Rc<Seat>>,
         shards: Rc<dyn Shards>,
     ) -> (Rc<Self>, Receiver<ClusterError>) {
         let cluster = Rc::new(Self {
             registration: Registration::new(&settings, runtime::random_u128()),
-            finder: Finder::new(settings.clone(), directory.clone(), seat),
+            finder: Finder::new(settings.clone(), directories.clone(), seat),
             settings,
-            directory,
+            directories,
             shards,
             images: Images::default(),
             calls: Calls::default(),

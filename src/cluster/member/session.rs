@@ -35,7 +35,7 @@ struct Session {
 
 impl Cluster {
     pub(super) async fn keep_session(self: &Rc<Self>) -> ClusterError {
-        let (mut term, mut next) = (Term(self.directory.term_floor()), None);
+        let (mut term, mut next) = (Term(self.directories.term_floor()), None);
         loop {
             match self.hold_session(&mut term, next).await {
                 Ok(offer) => next = offer,
@@ -50,8 +50,8 @@ impl Cluster {
             None => self.finder.find(*term).await?,
         };
         *term = welcome.term;
-        self.directory.adopt(welcome.cluster).await?;
-        self.directory.note_term(welcome.term.0).await?;
+        self.directories.adopt(welcome.cluster).await?;
+        self.directories.note_term(welcome.term.0).await?;
         let Some(registration) = self.prepare_registration(&channel).await? else {
             runtime::sleep(SESSION_INTERVAL_MIN).await;
             return Ok(None);

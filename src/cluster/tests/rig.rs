@@ -7,7 +7,7 @@ use crate::metadata::{Delta, Image, LogDir, Partition, Place};
 use crate::runtime;
 use crate::runtime::net::Listener;
 use crate::runtime::sim::{self, Host, Process, Sim};
-use crate::store::{Directory, DirectoryError};
+use crate::store::{Directories, DirectoryError};
 use crate::types::{BrokerId, DirectoryId, PartitionKey};
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, pending};
@@ -329,9 +329,11 @@ impl Shards for State {
 }
 
 async fn run(settings: Arc<Settings>, host: Host, state: Rc<State>) -> String {
-    let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await.unwrap());
+    let directories = Directories::open(&settings).await.unwrap();
+    directories.settle(&[]).await.unwrap();
+    let own = directories.data().next().unwrap().id();
     let log_dir = |number: u128| LogDir {
-        id: DirectoryId(directory.id().0 + number),
+        id: DirectoryId(own.0 + number),
         path: format!("/disk{number}/penstock"),
         mount_point: format!("/disk{number}"),
         is_online: true,
@@ -347,11 +349,11 @@ async fn run(settings: Arc<Settings>, host: Host, state: Rc<State>) -> String {
     });
     let mut roles = Roles { seat: None, cluster: None };
     if settings.is_controller {
-        roles.seat = Some(Seat::open(settings.clone(), directory.clone(), Some(listen(9093))).await.unwrap());
+        roles.seat = Some(Seat::open(settings.clone(), directories.clone(), Some(listen(9093))).await.unwrap());
     }
     let mut failed = pending().boxed_local();
     if settings.is_broker {
-        let (cluster, failure) = Cluster::start(settings, directory, roles.seat.clone(), state.clone());
+        let (cluster, failure) = Cluster::start(settings, directories, roles.seat.clone(), state.clone());
         (roles.cluster, failed) = (Some(cluster), failure.boxed_local());
     }
     loop {

@@ -16,9 +16,10 @@ pub(super) fn keys() -> Vec<Key> {
         key("controller.quorum.bootstrap.servers", List).or("").vital()
             .does("The same as `host:port`, used when `controller.quorum.voters` is not set. A controller that is \
                    not among them only joins."),
-        key("log.dirs", List).vital().does("The data directory, created if it is missing. Only one is supported."),
+        key("log.dirs", List).vital()
+            .does("The data directories, one for each disk, created if they are missing. See [disks.md](disks.md)."),
         key("log.dir", List).or("data").vital().does("Used when `log.dirs` is not set."),
-        key("metadata.log.dir", String).vital().does("Where the metadata log is kept, if not in the data directory."),
+        key("metadata.log.dir", String).vital().does("Where the metadata log is kept, if not in one of `log.dirs`."),
         key("listeners", List).or("PLAINTEXT://127.0.0.1:9092").vital()
             .does("Where to listen, as `NAME://host:port`. No host means every interface, and port 0 a free \
                    port. With only `advertised.listeners` set, the default is `PLAINTEXT://:9092`."),
@@ -81,8 +82,10 @@ pub(super) fn keys() -> Vec<Key> {
         key("store.extent.bytes", Int).or("67108864").between(65536, 1 << 30)
             .does("The size of a store's files, which is the unit in which space is reused. A multiple of 4096."),
         key("store.spare.extents", Int).or("4").min(2).does("How many empty extents a store keeps for reuse."),
+        key("store.rotational", String).or("auto").one_of(&["auto", "true", "false"])
+            .does("Whether the data disks rotate. With `auto` the kernel says, and a virtual disk counts as flash."),
         key("store.padding.bytes.per.second", Long).or("67108864").min(4096)
-            .does("How much padding small commits may write before they are spaced out to spare the drive."),
+            .does("How much padding small commits may write to a disk before they are spaced out to spare it."),
         key("store.balance.enable", Boolean).or("true")
             .does("Whether replicas move by themselves off a store that is much hotter or fuller than another."),
         key("store.balance.interval.ms", Int).or("60000").min(1)

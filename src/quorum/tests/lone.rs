@@ -171,17 +171,21 @@ fn the_mark_of_a_clean_stop_is_seen_once_and_a_cluster_is_adopted_once() {
     on_seeds(5, async |rig| {
         let seat = rig.add();
         for (was_clean, stops_cleanly) in [(false, true), (true, false), (false, false)] {
+            let settings = seat.settings();
             let run = async move {
-                let directory = Directory::open("/data".as_ref(), BrokerId(1)).await.unwrap();
+                let all = Directories::open(&settings).await.unwrap();
+                all.settle(&[]).await.unwrap();
+                let directory = all.data().next().unwrap().directory().unwrap();
+                directory.mark_running().await.unwrap();
                 assert_eq!(directory.stopped_cleanly(), was_clean);
                 if stops_cleanly {
-                    assert_eq!(directory.cluster_id(), None);
-                    directory.adopt(ClusterId(1)).await.unwrap();
-                    directory.note_term(1 << 20).await.unwrap();
+                    assert_eq!(all.cluster_id(), None);
+                    all.adopt(ClusterId(1)).await.unwrap();
+                    all.note_term(1 << 20).await.unwrap();
                     directory.mark_stopped_cleanly().await.unwrap();
                 }
-                assert!(directory.adopt(ClusterId(2)).await.is_err());
-                assert_eq!((directory.cluster_id(), directory.term_floor()), (Some(ClusterId(1)), 1 << 20));
+                assert!(all.adopt(ClusterId(2)).await.is_err());
+                assert_eq!((all.cluster_id(), all.term_floor()), (Some(ClusterId(1)), 1 << 20));
             };
             seat.beside(run).await;
             seat.host.cut_power();

@@ -120,10 +120,14 @@ impl Seat {
 }
 
 async fn serve(settings: Settings, ledger: &Ledger, inside: &Inside) -> Result<QuorumError, QuorumError> {
-    let directory = Rc::new(Directory::open(&settings.log_dirs[0], settings.node_id).await?);
+    let directories = Directories::open(&settings).await?;
+    // There is no broker's session to do it.
+    if !settings.quorum.is_empty() {
+        directories.settle(&[]).await?;
+    }
     let bind = |host: &str| Listener::bind(format!("{host}:{PORT}").parse().unwrap()).unwrap();
     let listener = settings.controller_listener.as_ref().map(|listener| bind(&listener.bind_host));
-    let quorum = Quorum::open(&settings, directory, listener, drop).await?;
+    let quorum = Quorum::open(&settings, directories, listener, drop).await?;
     inside.quorum.replace(Rc::downgrade(&quorum));
     let run_jobs = async {
         loop {

@@ -22,6 +22,7 @@ use super::{
     partition::{Partition, Role},
 };
 use crate::{
+    metadata::Broker,
     net::Output,
     replica::{Lane, Member, Replica},
     runtime::{
@@ -102,7 +103,11 @@ impl Shard {
         }
         leader.admit(&partition.replica, |id, epoch| {
             let image = self.image.borrow();
-            image.brokers.get(&id).is_some_and(|broker| broker.epoch == epoch && !broker.fenced && !broker.stopping)
+            let has_online = |broker: &Broker| image.partition(key).is_some_and(|state| broker.has_online(state));
+            image
+                .brokers
+                .get(&id)
+                .is_some_and(|broker| broker.epoch == epoch && broker.is_active() && has_online(broker))
         });
         if leader.take_proposal_due() {
             self.replication.proposed.add(key);
