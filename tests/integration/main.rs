@@ -9,6 +9,7 @@ mod bench;
 mod cleaner;
 mod cluster;
 mod configs;
+mod disks;
 mod fetch;
 mod groups;
 mod independent_client;

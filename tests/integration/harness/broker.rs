@@ -191,8 +191,20 @@ impl Broker {
         Client::connect(self.address())
     }
 
+    /// Gives the next launches these as `log.dirs`. Each is a name for `directory`.
+    pub fn use_directories(&mut self, names: &[&str]) {
+        let paths = Vec::from_iter(names.iter().map(|name| self.directory(name).display().to_string()));
+        self.set(&format!("log.dirs={}", paths.join(",")));
+    }
+
+    /// A path in this broker's own temporary directory.
+    pub fn directory(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// The first of `log.dirs`.
     pub fn data_dir(&self) -> &Path {
-        Path::new(&self.settings["log.dirs"])
+        Path::new(self.settings["log.dirs"].split(',').next().unwrap())
     }
 
     /// Every file under the data directory, sorted.
