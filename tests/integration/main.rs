@@ -15,6 +15,7 @@ mod groups;
 mod independent_client;
 mod layering;
 mod offsets;
+mod places;
 mod produce;
 mod recovery;
 mod retention;
