@@ -74,6 +74,7 @@ impl Flags {
     pub const LOG_APPEND_TIME: Self = Self(1 << 3);
     pub const TRANSACTIONAL: Self = Self(1 << 4);
     pub const CONTROL: Self = Self(1 << 5);
+    pub const DELETE_HORIZON: Self = Self(1 << 6);
 
     pub fn contains(self, flag: Self) -> bool {
         self.0 & flag.0 == flag.0
@@ -121,6 +122,11 @@ impl Header {
 
     pub fn log_append_time(&self) -> Option<i64> {
         self.flags.contains(Flags::LOG_APPEND_TIME).then_some(self.max_timestamp)
+    }
+
+    /// When the batch's tombstones may go. The first compaction that keeps them sets it.
+    pub fn delete_horizon(&self) -> Option<i64> {
+        self.flags.contains(Flags::DELETE_HORIZON).then_some(self.base_timestamp)
     }
 
     /// Saturates, since no CRC protects the base offset.

@@ -8,7 +8,9 @@ mod decode;
 mod encode;
 mod error;
 mod header;
+mod keys;
 mod record;
+mod retain;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -20,13 +22,17 @@ mod walk;
 pub use builder::Builder;
 pub use error::BatchError;
 pub use header::{Codec, Flags, HEADER_BYTES, Header, Producer, crc32c, split, verify};
+pub use keys::{KeyReader, Keyed, read_keys};
 pub use record::{Headers, Record, Records, records};
+pub use retain::{Selection, emptied, retain};
 pub use scan::limit_decoder_memory;
 pub use time::{Found, Seek, find_time};
 pub use validate::{Rules, validate};
 
 use crate::types::{LeaderEpoch, Offset};
 use bytes::Bytes;
+
+const NO_TIMESTAMP: i64 = -1;
 
 /// One valid batch that has no place in a log yet.
 #[derive(Clone, Debug)]

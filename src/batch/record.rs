@@ -86,7 +86,7 @@ pub(super) struct Fields<'a> {
     pub timestamp_delta: i64,
     pub offset_delta: u32,
     pub key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
     headers: Headers<'a>,
 }
 

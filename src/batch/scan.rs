@@ -10,6 +10,7 @@ use super::{
 };
 use crate::runtime::{self, sync::Budget};
 use futures_util::future::{Either, ready};
+use std::ops::ControlFlow;
 
 const PAUSED_MAX: usize = 2;
 
@@ -18,6 +19,9 @@ const DECOMPRESSED_BYTES_MAX: usize = i32::MAX as usize;
 
 /// What a piece counts for at least, so that a stream of empty blocks yields too.
 const PIECE_COST_MIN: usize = 256;
+
+/// Little enough to be compressed again within a turn or two.
+const STREAM_PART_BYTES: usize = 4 << 10;
 
 thread_local! {
     static PAUSED: Budget = Budget::new(PAUSED_MAX);
@@ -68,6 +72,29 @@ async fn resume<'a, V: Visitor>(
             return Ok(visitor);
         }
     }
+}
+
+/// For background work: gives `take` the decompressed records in small parts, and shares the thread between them.
+pub(super) async fn stream(
+    codec: Codec,
+    body: &[u8],
+    mut take: impl FnMut(&[u8]) -> Result<ControlFlow<()>, BatchError>,
+) -> Result<ControlFlow<()>, BatchError> {
+    let _place = if codec == Codec::None { None } else { Some(PAUSED.with(Budget::clone).acquire(1).await) };
+    let mut decoder = Decoder::new(codec, body)?;
+    while !decoder.is_finished() {
+        for part in decoder.next_piece()?.chunks(STREAM_PART_BYTES) {
+            if take(part)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            runtime::pace().await;
+        }
+        if decoder.produced_bytes() > DECOMPRESSED_BYTES_MAX {
+            return Err(BatchError::DecompressedTooLarge);
+        }
+        runtime::pace().await;
+    }
+    Ok(ControlFlow::Continue(()))
 }
 
 struct Scan<'a, V> {

@@ -4,14 +4,12 @@
 //! 0, 1, 2 and so on, are refused, where Kafka trims the first and repairs or overlooks the second.
 
 use super::{
-    Batch, BatchError, Codec, Flags, HEADER_BYTES, Header,
+    Batch, BatchError, Codec, Flags, HEADER_BYTES, Header, NO_TIMESTAMP,
     header::MAGIC,
     scan::scan,
     walk::{Outline, Visitor},
 };
 use bytes::Bytes;
-
-const NO_TIMESTAMP: i64 = -1;
 
 /// What the topic and the request's version allow. The default allows every well-formed batch.
 #[derive(Clone, Copy, Debug)]

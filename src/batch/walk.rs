@@ -13,6 +13,7 @@ pub(super) struct Outline {
     pub timestamp_delta: i64,
     pub offset_delta: u32,
     pub has_key: bool,
+    pub has_value: bool,
 }
 
 pub(super) trait Visitor: Copy {
@@ -36,14 +37,14 @@ impl<V: Visitor> Walk<V> {
 
     pub fn feed(&mut self, mut piece: &[u8]) -> Result<(), BatchError> {
         if let Some(partial) = &mut self.partial {
-            let Some(record) = partial.feed(&mut piece)? else { return Ok(()) };
+            let Some(record) = partial.feed(&mut piece, |_| {})? else { return Ok(()) };
             self.partial = None;
             self.visitor.visit(record)?;
         }
         let mut rest = self.feed_whole_records(piece)?;
         if !rest.is_empty() {
             // What is left is less than a record, so this cannot complete one.
-            self.partial.insert(Partial::default()).feed(&mut rest)?;
+            self.partial.insert(Partial::default()).feed(&mut rest, |_| {})?;
         }
         Ok(())
     }
@@ -55,8 +56,10 @@ impl<V: Visitor> Walk<V> {
         loop {
             let mut rest = piece;
             let Some(record) = varint::bytes(&mut rest) else { break };
-            let Fields { timestamp_delta, offset_delta, key, .. } = Fields::parse(record).ok_or(MALFORMED_RECORD)?;
-            visitor.visit(Outline { size: record.len(), timestamp_delta, offset_delta, has_key: key.is_some() })?;
+            let Fields { timestamp_delta, offset_delta, key, value, .. } =
+                Fields::parse(record).ok_or(MALFORMED_RECORD)?;
+            let (has_key, has_value) = (key.is_some(), value.is_some());
+            visitor.visit(Outline { size: record.len(), timestamp_delta, offset_delta, has_key, has_value })?;
             piece = rest;
         }
         self.visitor = visitor;
@@ -74,7 +77,7 @@ impl<V: Visitor> Walk<V> {
 
 /// A record whose end has not arrived.
 #[derive(Default)]
-struct Partial {
+pub(super) struct Partial {
     outline: Outline,
     /// Bytes to pass over before `next` starts.
     skip: usize,
@@ -103,9 +106,12 @@ enum Field {
 
 impl Partial {
     /// Consumes `piece` up to the record's end, and returns the record if that was reached.
-    fn feed(&mut self, piece: &mut &[u8]) -> Result<Option<Outline>, BatchError> {
+    pub fn feed(&mut self, piece: &mut &[u8], mut key_part: impl FnMut(&[u8])) -> Result<Option<Outline>, BatchError> {
         loop {
             let skipped = self.skip.min(piece.len());
+            if self.next == Field::Value {
+                key_part(&piece[..skipped]);
+            }
             self.skip -= skipped;
             *piece = &piece[skipped..];
             if self.skip == 0 && self.next == Field::End {
@@ -153,7 +159,10 @@ impl Partial {
                 self.outline.has_key = raw != varint::NULL;
                 (nullable?, Field::Value)
             }
-            Field::Value => (nullable?, Field::HeaderCount),
+            Field::Value => {
+                self.outline.has_value = raw != varint::NULL;
+                (nullable?, Field::HeaderCount)
+            }
             Field::HeaderCount => {
                 self.headers_left = count?;
                 (0, header_or_end(self.headers_left))

@@ -3,6 +3,7 @@
 //! - One table of keys feeds parsing, DescribeConfigs and `docs/configuration.md`.
 //! - A key is honoured, ignored with a notice, or refused. None is dropped in silence.
 
+mod compaction;
 mod cordon;
 mod error;
 mod key;
@@ -23,6 +24,7 @@ mod topic;
 mod validate;
 mod values;
 
+pub use compaction::{CleanerConfig, CompactionConfig};
 pub use cordon::{CORDONED_LOG_DIRS, Cordon};
 pub use error::{ConfigError, LoadError, Origin};
 pub use key::Kind;

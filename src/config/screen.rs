@@ -109,7 +109,6 @@ fn caveat(key: &Key, value: &str) -> Option<&'static str> {
     match key.name {
         "admin.listener" => Some("accepted, but the admin endpoint is not served yet"),
         "metric.reporters" | "kafka.metrics.reporters" if !value.is_empty() => Some(JVM_METRICS),
-        "log.cleanup.policy" if value.contains("compact") => Some("records need keys, but none is removed yet"),
         _ => None,
     }
 }

@@ -183,7 +183,6 @@ fn what_is_wrong_or_unsafe_to_ignore_stops_the_start() {
         ("create.topic.policy.class.name=a.B", "plugins"),
         ("config.providers=v\nconfig.providers.v.class=a.Vault", "plugins"),
         ("remote.log.storage.system.enable=TRUE", "no remote storage"),
-        ("log.cleaner.max.compaction.lag.ms=1000", "erasure"),
         ("compression.type=zstd", "on the producer"),
         ("durability=none", "expected synced or buffered"),
         ("shards=2\nmemory.bytes=67108863", "at least 67108864"),

@@ -3,14 +3,15 @@
 use super::key::items;
 use super::layers::Layers;
 use super::table::TOPIC;
-use super::{Overrides, Settings, Throttled};
+use super::{CompactionConfig, Overrides, Settings, Throttled};
 use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
     /// Retention applies only if this is set.
     pub cleanup_delete: bool,
     pub cleanup_compact: bool,
+    pub compaction: CompactionConfig,
     pub retention: Option<Duration>,
     pub retention_bytes: Option<u64>,
     pub message_bytes_max: usize,
@@ -36,6 +37,14 @@ impl TopicConfig {
         Self {
             cleanup_delete: items(&policy).any(|item| item == "delete"),
             cleanup_compact: items(&policy).any(|item| item == "compact"),
+            compaction: CompactionConfig {
+                delete_retention_ms: number("delete.retention.ms"),
+                lag_min_ms: number("min.compaction.lag.ms"),
+                lag_max_ms: number("max.compaction.lag.ms"),
+                dirty_ratio_min: text("min.cleanable.dirty.ratio").parse().unwrap_or(1.0),
+                segment_bytes: number("segment.bytes") as u64,
+                segment_ms: number("segment.ms"),
+            },
             retention: limit("retention.ms").map(Duration::from_millis),
             retention_bytes: limit("retention.bytes"),
             message_bytes_max: number("max.message.bytes") as usize,

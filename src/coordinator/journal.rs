@@ -36,8 +36,8 @@ const COMMIT_WAIT: Duration = Duration::from_secs(15);
 type InFlight = (LocalBoxFuture<'static, Result<Offset, PartitionError>>, u64);
 
 pub(super) struct Journal {
-    pub shard: Rc<Shard>,
-    pub key: PartitionKey,
+    shard: Rc<Shard>,
+    key: PartitionKey,
     epoch: LeaderEpoch,
     batch_bytes_max: usize,
     in_flight: RefCell<VecDeque<InFlight>>,
@@ -66,12 +66,12 @@ impl Journal {
         }
     }
 
-    /// The records take their place in the log now. Returns their size there.
-    pub fn append(&self, records: &[Record]) -> u64 {
+    /// The records take their place in the log now.
+    pub fn append(&self, records: &[Record]) {
         if records.is_empty() {
-            return 0;
+            return;
         }
-        let (before, timestamp) = (self.appended_bytes.get(), runtime::wall_clock_ms());
+        let timestamp = runtime::wall_clock_ms();
         let mut builder = Builder::default();
         for record in records {
             if !builder.is_empty() && builder.len() + record.bytes() > self.batch_bytes_max {
@@ -80,7 +80,6 @@ impl Journal {
             builder.push(timestamp, Some(&record.key()), record.value().as_deref());
         }
         self.append_batch(&mut builder);
-        self.appended_bytes.get() - before
     }
 
     fn append_batch(&self, builder: &mut Builder) {

@@ -1,13 +1,9 @@
 //! Rebuilds a partition's groups from its committed records.
 //!
 //! A record that cannot be read fails the load, since skipping it would serve an older offset as the latest. A record
-//! of an unknown kind belongs to a feature that this release lacks: it is skipped, and kept in the log.
+//! of an unknown kind belongs to a feature that this release lacks: it is skipped, and stays in the log.
 
-use super::{
-    journal::Journal,
-    partition::Partition,
-    rewrite::{History, Rewrites},
-};
+use super::{journal::Journal, partition::Partition};
 use crate::{
     batch::{self, BatchError},
     group::{Groups, Limits, Record, RecordError},
@@ -31,6 +27,8 @@ pub(super) enum LoadError {
     Record(Offset, RecordError),
     #[error("the log ends at offset {0}, before its high watermark")]
     CutShort(Offset),
+    #[error("compaction may have dropped the tombstone of a record that was read")]
+    Overtaken,
 }
 
 pub(super) async fn load(
@@ -41,7 +39,7 @@ pub(super) async fn load(
 ) -> Result<Partition, LoadError> {
     let journal = Journal::new(shard.clone(), key, epoch, limits.record_bytes_max);
     let mut groups = Groups::new(limits);
-    let mut history = History::default();
+    let (mut unknown_records, purged) = (0, shard.purged(key)?);
     // Until then the log may hold records that were acknowledged, or that will yet commit, above the high watermark.
     let mut next = shard.settled(key, epoch).await?.log_start;
     while next < journal.marks()?.high_watermark {
@@ -52,14 +50,11 @@ pub(super) async fn load(
                 for record in records.iter().filter(|record| record.offset >= next) {
                     match Record::decode(record.key.unwrap_or_default(), record.value) {
                         Ok(record) => groups.replay(record),
-                        Err(RecordError::UnknownKind(_)) => history.unknown_records += 1,
+                        Err(RecordError::UnknownKind(_)) => unknown_records += 1,
                         Err(error) => return Err(LoadError::Record(record.offset, error)),
                     }
-                    history.records += 1;
                     runtime::pace().await;
                 }
-                history.bytes += header.size as u64;
-                history.oldest_ms.get_or_insert(header.max_timestamp);
                 next = next.max(header.end());
             }
         }
@@ -67,13 +62,14 @@ pub(super) async fn load(
             return Err(LoadError::CutShort(next));
         }
     }
-    if history.unknown_records > 0 {
+    if shard.purged(key)? != purged {
+        return Err(LoadError::Overtaken);
+    }
+    if unknown_records > 0 {
         tracing::warn!(
-            "{OFFSETS_TOPIC}-{} has {} records of kinds that this release does not know",
-            key.index,
-            history.unknown_records
+            "{OFFSETS_TOPIC}-{} has {unknown_records} records of kinds that this release does not know",
+            key.index
         );
     }
-    let rewrites = Rewrites::new(&history, groups.live_record_count());
-    Ok(Partition::new(groups, journal, rewrites))
+    Ok(Partition::new(groups, journal))
 }

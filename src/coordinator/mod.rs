@@ -11,7 +11,6 @@ mod error;
 mod journal;
 mod load;
 mod partition;
-mod rewrite;
 
 pub use error::CoordinatorError;
 
@@ -27,13 +26,11 @@ use crate::{
     shard::{PartitionError, Shard, View},
     types::{BrokerId, LeaderEpoch, PartitionKey, TopicId},
 };
-use futures_util::future::select;
 use load::LoadError;
 use partition::Partition;
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
-    pin::pin,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -264,6 +261,7 @@ impl Coordinator {
             match load::load(&self.shard, key, epoch, self.limits.clone()).await {
                 Ok(partition) => self.serve(key, Rc::new(partition)).await,
                 Err(LoadError::Partition(error)) if is_demotion(error) => {}
+                Err(LoadError::Overtaken) => {}
                 Err(error) => {
                     tracing::error!("cannot load {OFFSETS_TOPIC}-{}, so its groups are unavailable: {error}", key.index)
                 }
@@ -281,13 +279,7 @@ impl Coordinator {
             groups.resume(turn);
             groups.drop_topics(|name, id| self.is_gone(name, id), turn);
         });
-        let rewrites = async {
-            loop {
-                partition.rewrites.run_next(&partition).await;
-                self.wake_for(&partition);
-            }
-        };
-        let (error, _) = select(pin!(partition.journal.watch()), pin!(rewrites)).await.factor_first();
+        let error = partition.journal.watch().await;
         self.publish(key, None);
         if is_demotion(error) {
             partition.close(CoordinatorError::NotCoordinator);
@@ -307,8 +299,7 @@ impl Coordinator {
     }
 
     fn deadline(&self, partition: &Partition) -> Option<Instant> {
-        let groups = partition.groups().deadline().map(|elapsed| self.origin + elapsed);
-        groups.into_iter().chain(partition.rewrites.deadline()).min()
+        partition.groups().deadline().map(|elapsed| self.origin + elapsed)
     }
 
     /// A deadline that moves away, as with each heartbeat, leaves the timer alone.

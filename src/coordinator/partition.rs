@@ -1,6 +1,6 @@
 //! One loaded partition of `__consumer_offsets`: its machine, and the places where the machine's effects go.
 
-use super::{CoordinatorError, journal::Journal, rewrite::Rewrites};
+use super::{CoordinatorError, journal::Journal};
 use crate::{
     group::{Effects, GroupError, Groups, Joined, Synced, Turn, Waiter},
     runtime::sync::{Receiver, Sender, oneshot},
@@ -10,14 +10,13 @@ use std::cell::{Ref, RefCell};
 pub(super) struct Partition {
     groups: RefCell<Groups>,
     pub journal: Journal,
-    pub rewrites: Rewrites,
     pub joins: Parked<Result<Joined, GroupError>>,
     pub syncs: Parked<Result<Synced, GroupError>>,
 }
 
 impl Partition {
-    pub fn new(groups: Groups, journal: Journal, rewrites: Rewrites) -> Self {
-        Self { groups: RefCell::new(groups), journal, rewrites, joins: Parked::new(), syncs: Parked::new() }
+    pub fn new(groups: Groups, journal: Journal) -> Self {
+        Self { groups: RefCell::new(groups), journal, joins: Parked::new(), syncs: Parked::new() }
     }
 
     pub fn groups(&self) -> Ref<'_, Groups> {
@@ -31,8 +30,7 @@ impl Partition {
     pub fn step<T>(&self, turn: &mut Turn, step: impl FnOnce(&mut Groups, &mut Turn) -> T) -> T {
         let result = step(&mut self.groups.borrow_mut(), turn);
         let Effects { records, joins, syncs } = std::mem::take(&mut turn.effects);
-        let written_bytes = self.journal.append(&records);
-        self.rewrites.observe(written_bytes, self.bytes());
+        self.journal.append(&records);
         self.joins.answer(joins);
         self.syncs.answer(syncs);
         result

@@ -101,7 +101,7 @@ impl Group {
     }
 
     pub fn offsets_where(&self, wanted: impl Fn(&Name, &Committed) -> bool) -> Vec<(Name, i32)> {
-        let offsets = self.offsets.after(None).filter(|(topic, _, committed)| wanted(topic, committed));
+        let offsets = self.offsets.iter().filter(|(topic, _, committed)| wanted(topic, committed));
         offsets.map(|(topic, partition, _)| (topic.clone(), partition)).collect()
     }
 

@@ -8,7 +8,6 @@ use super::{
 use crate::{config::GroupSettings, types::TopicId};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Bound,
     time::Duration,
 };
 
@@ -32,10 +31,6 @@ pub struct Limits {
     /// Room that a new group may not take, so that a flood of them does not stop the existing ones.
     pub reserve_bytes: usize,
 }
-
-/// How far [`Groups::live_records`] has come: to this group's own record, or to one of its offsets.
-#[derive(Default)]
-pub struct Cursor(Option<(Name, Option<(Name, i32)>)>);
 
 impl Groups {
     pub fn new(limits: Limits) -> Self {
@@ -148,7 +143,7 @@ impl Groups {
 
     /// In order of topic and partition.
     pub fn offsets(&self, id: &str) -> impl Iterator<Item = (&Name, i32, &Committed)> {
-        self.by_id.get(id).into_iter().flat_map(|group| group.offsets.after(None))
+        self.by_id.get(id).into_iter().flat_map(|group| group.offsets.iter())
     }
 
     /// Gives a result for each partition.
@@ -204,42 +199,22 @@ impl Groups {
         }
     }
 
-    /// How many records [`Self::live_records`] gives in all.
-    pub fn live_record_count(&self) -> usize {
-        self.by_id.values().map(|group| usize::from(group.membership.stored().is_some()) + group.offsets.len()).sum()
-    }
-
-    /// The latest record of each live key after the cursor, up to about `bytes_max`; none at the end. The state may
-    /// change between calls: a key that the cursor misses by that has just had a record of its own.
-    pub fn live_records(&self, cursor: &mut Cursor, bytes_max: usize) -> Vec<Record> {
-        let from = cursor.0.take();
-        let start = from.as_ref().map_or(Bound::Unbounded, |(id, _)| Bound::Included(id.clone()));
-        let all = self.by_id.range((start, Bound::Unbounded)).flat_map(|(id, group)| {
-            let begun = from.as_ref().filter(|(from, _)| from == id);
-            let own = group.membership.stored().filter(|_| begun.is_none());
-            let own = own.map(|stored| Record::Group { group: id.clone(), value: Some(stored.clone()) });
-            let offsets = group.offsets.after(begun.and_then(|(_, key)| key.clone()));
-            own.into_iter().chain(offsets.map(|(topic, partition, committed)| Record::Offset {
+    /// The latest record of each live key.
+    #[cfg(test)]
+    pub(super) fn live_records(&self) -> Vec<Record> {
+        let all = self.by_id.iter().flat_map(|(id, group)| {
+            let own = group
+                .membership
+                .stored()
+                .map(|stored| Record::Group { group: id.clone(), value: Some(stored.clone()) });
+            own.into_iter().chain(group.offsets.iter().map(|(topic, partition, committed)| Record::Offset {
                 group: id.clone(),
                 topic: topic.clone(),
                 partition,
                 value: Some(committed.clone()),
             }))
         });
-        let mut bytes = 0;
-        let records = Vec::from_iter(all.take_while(|record| {
-            let room = bytes < bytes_max;
-            bytes += record.bytes();
-            room
-        }));
-        cursor.0 = match records.last() {
-            Some(Record::Group { group, .. }) => Some((group.clone(), None)),
-            Some(Record::Offset { group, topic, partition, .. }) => {
-                Some((group.clone(), Some((topic.clone(), *partition))))
-            }
-            None => from,
-        };
-        records
+        all.collect()
     }
 
     /// A group changes only between `take` and `put`, which keep the sums and indexes true.

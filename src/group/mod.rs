@@ -23,7 +23,7 @@ mod tests;
 mod turn;
 
 pub use error::GroupError;
-pub use groups::{Cursor, Groups, Limits};
+pub use groups::{Groups, Limits};
 pub use messages::*;
 pub use offsets::Committed;
 pub use placement::partition_of;

@@ -2,7 +2,7 @@
 
 use super::Name;
 use crate::types::{LeaderEpoch, Offset, TopicId};
-use std::{collections::BTreeMap, ops::Bound};
+use std::collections::BTreeMap;
 
 /// An entry in a half-full tree node, and the headers of its strings.
 const ENTRY_BYTES: usize = 288;
@@ -34,10 +34,6 @@ impl Offsets {
         self.bytes
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -47,9 +43,8 @@ impl Offsets {
     }
 
     /// In order of topic and partition.
-    pub fn after(&self, key: Option<(Name, i32)>) -> impl Iterator<Item = (&Name, i32, &Committed)> {
-        let range = (key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        self.entries.range(range).map(|((topic, partition), committed)| (topic, *partition, committed))
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, i32, &Committed)> {
+        self.entries.iter().map(|((topic, partition), committed)| (topic, *partition, committed))
     }
 
     pub fn set(&mut self, group: &str, topic: &Name, partition: i32, value: Option<Committed>) {

@@ -61,10 +61,11 @@ impl Hello {
         {
             return Err(LinkError::OtherCluster { node: other.node, ours, theirs });
         }
-        let version = *VERSIONS.end().min(theirs.end());
-        match VERSIONS.contains(&version) && theirs.contains(&version) {
-            true => Ok(version),
-            false => Err(LinkError::Version { node: other.node, theirs }),
-        }
+        common_version(&VERSIONS, &theirs).ok_or(LinkError::Version { node: other.node, theirs })
     }
+}
+
+/// The highest version that both ends speak.
+pub(super) fn common_version(ours: &RangeInclusive<u16>, theirs: &RangeInclusive<u16>) -> Option<u16> {
+    Some(*ours.end().min(theirs.end())).filter(|version| ours.contains(version) && theirs.contains(version))
 }

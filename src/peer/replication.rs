@@ -4,10 +4,12 @@
 //! A frame is its size, one checksummed record, and the payloads of its items in order. These types are frozen for the
 //! link's version.
 
+use super::hello;
 use crate::{
+    protocol::set_size,
     replica::{Held, Lane, Position, Question, Told},
     store::envelope::{self, EnvelopeError},
-    types::{BrokerId, ClusterId, LeaderEpoch, PartitionKey},
+    types::{BrokerId, ClusterId, LeaderEpoch, Offset, PartitionKey},
 };
 use rkyv::{Archive, Deserialize, Serialize, api::high::HighSerializer, rancor, ser::allocator::ArenaHandle};
 use std::ops::RangeInclusive;
@@ -53,10 +55,19 @@ pub struct Item {
 
 #[derive(Clone, Copy, Archive, Serialize, Deserialize)]
 pub enum Body {
-    /// The payload of a restart is the history before it.
+    /// The payload of a restart or a rebuild is the history before it.
     Ask(Question),
     /// The payload is batches as they are stored, or nothing.
-    Append(Told),
+    Append(Append),
+}
+
+#[derive(Clone, Copy, Archive, Serialize, Deserialize)]
+pub struct Append {
+    /// Where the follower's log must end. A gap after an item that it has refused is not compaction's.
+    pub from: Offset,
+    /// No gap reaches past this. A batch's CRC leaves out its offset.
+    pub holes_end: Offset,
+    pub told: Told,
 }
 
 #[derive(Default, Archive, Serialize, Deserialize)]
@@ -87,7 +98,8 @@ impl Hello {
     pub fn encode(&self) -> Vec<u8> {
         let mut frame = [&[0; 4][..], &API_KEY].concat();
         envelope::encode(self, &mut frame);
-        set_size(&mut frame, 0);
+        let total = frame.len();
+        set_size(&mut frame, 0, total);
         frame
     }
 
@@ -98,7 +110,7 @@ impl Hello {
 
     /// The highest version that both ends speak.
     pub fn common_version(&self) -> Option<u16> {
-        Some(self.versions.1.min(*VERSIONS.end())).filter(|version| *version >= self.versions.0.max(*VERSIONS.start()))
+        hello::common_version(&VERSIONS, &(self.versions.0..=self.versions.1))
     }
 }
 
@@ -110,10 +122,6 @@ where
     let start = out.len();
     out.extend([0; 4]);
     envelope::encode(record, out);
-    set_size(&mut out[start..], payload_bytes);
-}
-
-fn set_size(frame: &mut [u8], payload_bytes: usize) {
-    let size = i32::try_from(frame.len() - 4 + payload_bytes).expect("a frame is under 2 GiB");
-    frame[..4].copy_from_slice(&size.to_be_bytes());
+    let total = out.len() - start + payload_bytes;
+    set_size(out, start, total);
 }

@@ -164,6 +164,12 @@ impl Producers {
         }
     }
 
+    /// Whether this is one of the stored batches that its producer is remembered by.
+    pub fn remembers(&self, header: &Header) -> bool {
+        let index = header.producer.and_then(|producer| self.find(producer.id).ok());
+        index.is_some_and(|index| self.entries[index].recent.iter().any(|it| it.base_offset == header.base_offset))
+    }
+
     /// Forgets the producers whose last batch was appended before `before_ms`.
     pub fn expire(&mut self, before_ms: i64) {
         if let Some(last) = self.entries.iter().rposition(|entry| entry.appended_ms < before_ms) {

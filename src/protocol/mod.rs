@@ -19,7 +19,7 @@ pub use cold::{decode_request, encode_response};
 pub use header::RequestHeader;
 pub use leader::{CurrentLeader, NodeEndpoint};
 pub use reader::Reader;
-pub use writer::Writer;
+pub use writer::{Writer, set_size};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {

@@ -98,7 +98,7 @@ impl<'a> Writer<'a> {
 
 /// Completes the response that starts at `out[start]` and is `total` bytes long with its size prefix.
 #[inline]
-pub(super) fn set_size(out: &mut [u8], start: usize, total: usize) {
+pub fn set_size(out: &mut [u8], start: usize, total: usize) {
     let size = i32::try_from(total - 4).expect("a frame is smaller than 2 GiB");
     out[start..start + 4].copy_from_slice(&size.to_be_bytes());
 }

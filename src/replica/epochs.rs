@@ -28,6 +28,10 @@ impl EpochHistory {
         self.0.truncate(self.count_below(end));
     }
 
+    pub fn begins_at(&self, offset: Offset) -> bool {
+        self.0.get(self.count_below(offset)).is_some_and(|(_, first)| *first == offset)
+    }
+
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.epoch_before(offset + 1)
     }

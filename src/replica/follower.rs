@@ -62,9 +62,14 @@ impl Follower {
         let epochs = &replica.history.epochs;
         let (cut, kept) = match question {
             Question::Where => return Ok(Some(Cut::Nothing)),
+            Question::Rebuild { start } => (Cut::All(start), replica.log_end()),
             Question::Restart { start } => (Cut::All(start), start),
             Question::Cut { epoch, end } => match cut_point(replica, epoch, end) {
                 end if end == replica.log_end() => (Cut::Nothing, end),
+                // What is left might end in a gap, or lack records that only the part cut off superseded.
+                end if end > replica.log_start() && end < replica.history.compaction.holes_end() => {
+                    (Cut::All(Offset(0)), end)
+                }
                 end if end > replica.log_start() => (Cut::From(end), end),
                 end if end == replica.log_start() => (Cut::All(end), end),
                 _ => (Cut::All(Offset(0)), Offset(0)),

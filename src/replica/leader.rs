@@ -152,6 +152,17 @@ impl Leader {
         replica.high_watermark() >= self.epoch_start
     }
 
+    /// Tombstones from here on wait for the followers that are catching up, which might otherwise have to start over
+    /// again and again. One that is away holds nothing back.
+    pub fn awaited_from(&self) -> Option<Offset> {
+        self.members.iter().filter_map(|member| member.stream.fed_end()).min()
+    }
+
+    /// Must come before tombstones below `end` go.
+    pub fn will_purge(&mut self, end: Offset) {
+        self.members.iter_mut().for_each(|member| member.stream.will_purge(end));
+    }
+
     /// Proposes the followers that have caught up. `is_live` tells whether a process may join.
     #[inline]
     pub fn admit(&mut self, replica: &Replica, is_live: impl Fn(BrokerId, i64) -> bool) {

@@ -40,6 +40,10 @@ pub enum Question {
     Restart {
         start: Offset,
     },
+    /// The same for a log that matches, but may hold records whose tombstones the leader has dropped.
+    Rebuild {
+        start: Offset,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! One replica of a partition, and its part in replication. Lives on the partition's shard; does no I/O.
 //! - `committed_start <= log_start <= high_watermark <= log_end`.
 //! - What is below the high watermark is committed: only that is acknowledged or shown to consumers.
-//! - Two logs that have a batch of one epoch at one offset are the same up to there.
+//! - Two logs that have a batch of one epoch at one offset are the same up to there, but for what compaction
+//!   has removed.
 
+mod compacted;
 mod epochs;
 mod follower;
 mod lag;
@@ -12,6 +14,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+pub use compacted::Compacted;
 pub use epochs::EpochHistory;
 pub use follower::{Cut, CutError, Follower};
 pub use lag::Patience;
@@ -43,6 +46,7 @@ pub struct Replica {
 pub struct History {
     pub epochs: EpochHistory,
     pub producers: Producers,
+    pub compaction: Compacted,
 }
 
 impl History {
@@ -50,6 +54,20 @@ impl History {
     pub fn truncate(&mut self, end: Offset) {
         self.epochs.truncate(end);
         self.producers.truncate(end);
+        self.compaction.truncate(end);
+    }
+
+    /// Takes in a batch that recovery has found. A damaged one has no header.
+    pub fn replay(&mut self, epoch: LeaderEpoch, base_offset: Offset, header: Option<&Header>, now_ms: i64) {
+        self.epochs.record(epoch, base_offset);
+        let Some(header) = header else { return self.compaction.record_end(None) };
+        self.producers.record(header, now_ms);
+        self.compaction.record(header);
+    }
+
+    /// Whether a replica that copies the log needs this batch's header to arrive at the same history.
+    pub fn rests_on(&self, header: &Header) -> bool {
+        self.epochs.begins_at(header.base_offset) || self.producers.remembers(header)
     }
 }
 
@@ -64,7 +82,9 @@ impl Replica {
     /// `committed` may lag behind what was committed.
     pub fn recovered(log: Held, committed: Held, history: History) -> Self {
         let mut replica = Self { log_end: log.end, last_epoch: history.epochs.last(), history, ..Self::default() };
-        replica.high_watermark = committed.end.max(log.start);
+        replica.history.compaction.record_end(Some(log.end));
+        // A high watermark inside a gap would leave a consumer nothing to read on its way there.
+        replica.high_watermark = committed.end.max(log.start).max(replica.history.compaction.holes_end().min(log.end));
         replica.move_log_start(log.start);
         replica.committed_start = committed.start.min(log.start);
         replica
@@ -95,11 +115,11 @@ impl Replica {
         Position { last_epoch: self.last_epoch, log: self.log() }
     }
 
-    /// Whether `header` may come next. A log that starts inside a batch takes that batch first.
+    /// Whether `header` may come next, perhaps after a gap. A log that starts inside a batch takes that batch first.
     #[inline]
     pub fn is_next(&self, header: &Header) -> bool {
         let straddles = || self.log_start == self.log_end && (header.base_offset..header.end()).contains(&self.log_end);
-        (header.base_offset == self.log_end || straddles()) && Some(header.leader_epoch) >= self.last_epoch
+        (header.base_offset >= self.log_end || straddles()) && Some(header.leader_epoch) >= self.last_epoch
     }
 
     #[inline]
@@ -110,6 +130,9 @@ impl Replica {
             self.history.epochs.record(header.leader_epoch, header.base_offset);
         }
         self.history.producers.record(header, now_ms);
+        if self.history.compaction.record(header) {
+            self.high_watermark = self.log_end;
+        }
     }
 
     /// Raises the committed marks as far as `to` and the log allow. False if neither has moved.
@@ -142,7 +165,8 @@ impl Replica {
     }
 
     /// Empties the log, which then starts at `start`.
-    pub fn restart(&mut self, start: Offset, history: History) {
+    pub fn restart(&mut self, start: Offset, mut history: History) {
+        history.compaction.revision = self.history.compaction.revision.wrapping_add(1);
         let committed = Held { start: self.committed_start, end: start };
         *self = Self::recovered(Held { start, end: start }, committed, history);
     }

@@ -1,6 +1,7 @@
 //! What a leader sends one follower: questions until their logs match, then batches and marks.
 //! - Every question starts a new attempt, and answers to an earlier one are ignored.
 //! - Batches change lanes only when all that were sent are acknowledged, so they cannot overtake each other.
+//! - A follower is never sent past a dropped tombstone while it may hold a record that the tombstone deleted.
 
 use super::{Held, Lane, Position, Question, Replica, Told};
 use crate::types::Offset;
@@ -17,6 +18,8 @@ pub struct Stream {
     pub queued: Option<Lane>,
     /// Its last word on a batch was no, as it is when its disk is full.
     pub is_refusing: bool,
+    /// The follower was empty in this epoch, and no tombstone that it lacks has been dropped since.
+    began_empty: bool,
     state: State,
 }
 
@@ -49,7 +52,7 @@ pub enum Step {
 impl Stream {
     pub(super) fn new(is_dormant: bool) -> Self {
         let state = if is_dormant { State::Dormant } else { State::ToAsk(Question::Where) };
-        Self { attempt: 0, held: Held::default(), queued: None, is_refusing: false, state }
+        Self { attempt: 0, held: Held::default(), queued: None, is_refusing: false, began_empty: false, state }
     }
 
     /// The lane on which it has something to send.
@@ -77,6 +80,7 @@ impl Stream {
                 return None;
             }
             State::ToAsk(Question::Restart { .. }) => Question::Restart { start: replica.log_start() },
+            State::ToAsk(Question::Rebuild { .. }) => Question::Rebuild { start: replica.log_start() },
             State::ToAsk(question) => *question,
             State::Dormant => Question::Where,
             State::Asked | State::Resting(_) => return None,
@@ -127,7 +131,9 @@ impl Stream {
             Some((Some(epoch), ours)) if end.min(ours) > start => Some(Question::Cut { epoch, end: ours }),
             _ => Some(Question::Restart { start }),
         };
-        if let Some(question) = question {
+        self.began_empty |= position.log.start == end;
+        let has_missed_tombstones = end < replica.history.compaction.purged() && !self.began_empty;
+        if let Some(question) = question.or(has_missed_tombstones.then_some(Question::Rebuild { start })) {
             self.state = State::ToAsk(question);
             return;
         }
@@ -170,6 +176,21 @@ impl Stream {
             State::Flowing(flow) if flow.lane == lane => self.reset(),
             State::Asked if lane == Lane::Live => self.reset(),
             _ => {}
+        }
+    }
+
+    /// How far a follower has got that is being fed.
+    pub(super) fn fed_end(&self) -> Option<Offset> {
+        matches!(self.state, State::Flowing(_)).then_some(self.held.end)
+    }
+
+    /// Tombstones below `end` are about to go.
+    pub(super) fn will_purge(&mut self, end: Offset) {
+        if self.held.end < end {
+            self.began_empty = false;
+            if matches!(self.state, State::Flowing(_)) {
+                self.reset();
+            }
         }
     }
 

@@ -29,6 +29,11 @@ impl Shard {
         self.with_partition(key, |partition| Ok(partition.replica.history.epochs.epoch_at(offset)))
     }
 
+    /// No tombstone from this offset on has been dropped.
+    pub fn purged(&self, key: PartitionKey) -> Result<Offset, PartitionError> {
+        self.with_partition(key, |partition| Ok(partition.replica.history.compaction.purged()))
+    }
+
     /// The greatest epoch not above `epoch` (or `epoch` itself, if all are above it), and its end.
     /// `None` for an epoch that is yet to come.
     pub fn epoch_end(
@@ -45,7 +50,7 @@ impl Shard {
         })
     }
 
-    /// Whole committed batches from the one that holds `from`: at least one, unless `from` is the end or is being
+    /// Whole committed batches from the first that ends after `from`: at least one, unless `from` is the end or is being
     /// deleted.
     pub async fn read(&self, key: PartitionKey, from: Offset, bytes_max: usize) -> Result<Vec<Bytes>, PartitionError> {
         self.read_within(key, from, Limit { bytes: bytes_max, at_least_one: true }, false).await
@@ -113,10 +118,15 @@ impl Shard {
                 _ => return Ok(first),
             },
         };
-        match store.find_time(replica, offsets, time_ms).await.map_err(report)? {
-            Some(offset) => Ok(self.search_batch(key, offset, seek).await?.0),
-            None => Ok(None),
+        // A batch that compaction has emptied, or thins meanwhile, may not have what its index entry promised.
+        while let Some(offset) = store.find_time(replica, offsets.clone(), time_ms).await.map_err(report)? {
+            let (found, end) = self.search_batch(key, offset, seek).await?;
+            if found.is_some() {
+                return Ok(found);
+            }
+            offsets.start = end;
         }
+        Ok(first)
     }
 
     /// Searches the batch that holds `from`, from there. Also returns the batch's end.

@@ -8,6 +8,7 @@
 mod appends;
 mod collect;
 mod commit;
+mod compacting;
 mod copies;
 mod error;
 mod feed;
@@ -151,6 +152,7 @@ impl Shard {
         let _commits: Vec<_> =
             (0..self.stores.len()).map(|store| runtime::spawn(self.clone().follow_store(store))).collect();
         let _replication = self.start_replication();
+        let _compacting = self.start_compacting();
         let _stores: Vec<_> =
             (0..self.stores.len()).map(|store| runtime::spawn(self.clone().run_store(store, report.clone()))).collect();
         std::future::pending().await

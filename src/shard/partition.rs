@@ -33,6 +33,10 @@ pub(super) struct Partition {
     pub is_unnoted: bool,
     /// Whether a task waits for its marks or its role to change.
     pub is_awaited: bool,
+    /// Whether compaction wants to hear of its next commit.
+    pub awaits_records: bool,
+    /// It is being copied, so its batches must stay as they are.
+    pub is_compaction_held: bool,
     /// Batches that the leader has on its disk, and its followers not yet.
     pub waiters: VecDeque<Waiter>,
     /// Sorted by reader.

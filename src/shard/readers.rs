@@ -45,6 +45,9 @@ impl Shard {
     #[inline]
     pub(super) fn stir(&self, key: PartitionKey, partition: &mut Partition, bytes: usize) {
         self.wake_awaiting(partition);
+        if partition.awaits_records {
+            self.consider_compaction(key, partition);
+        }
         let mut readers = self.readers.borrow_mut();
         for watcher in &mut partition.watchers {
             let reader = readers.get_mut(&watcher.reader).expect("a reader outlives its watchers");

@@ -119,10 +119,7 @@ fn rebuild(found: &mut Histories, recovered: Recovered<'_>, now_ms: i64) {
         }
         Recovered::Batch { id, base_offset, leader_epoch, header } => {
             let (_, history) = found.get_mut(&id).expect("a replica comes before its batches");
-            history.epochs.record(leader_epoch, base_offset);
-            if let Some(header) = header {
-                history.producers.record(&header, now_ms);
-            }
+            history.replay(leader_epoch, base_offset, header.as_ref(), now_ms);
         }
         Recovered::Truncated { id, end } => found.get_mut(&id).expect("a replica comes first").1.truncate(end),
         Recovered::Restarted { id, state, .. } => found.get_mut(&id).expect("a replica comes first").1 = decode(state),

@@ -94,6 +94,7 @@ impl Shard {
             }
         }
         self.commit(key, partition, None);
+        self.consider_compaction(key, partition);
     }
 
     pub(super) fn change_role(&self, key: PartitionKey, partition: &mut Partition, role: Role) {

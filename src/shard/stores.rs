@@ -2,7 +2,9 @@
 //! - An offline store's partitions keep their roles, so that one that only hung can go on from where it was.
 //! - Nothing waits for an offline store.
 
-use super::{Event, PartitionError, Shard, commit::Expected, owner::StoreOwner, partition::Partition};
+use super::{
+    Event, PartitionError, Shard, commit::Expected, compacting::Agenda, owner::StoreOwner, partition::Partition,
+};
 use crate::{
     runtime::{self, sync::Notify},
     store::{Condition, Store, StoreError},
@@ -23,6 +25,7 @@ pub(super) struct OwnedStore {
     pub unsynced: RefCell<VecDeque<Expected>>,
     /// The same for buffered batches.
     pub unwritten: RefCell<VecDeque<Expected>>,
+    pub compacting: Agenda,
     condition: Cell<Condition>,
     condition_changed: Notify,
     /// Each overdue read for a follower holds a clone.
@@ -31,9 +34,9 @@ pub(super) struct OwnedStore {
 
 impl OwnedStore {
     pub fn new(store: Rc<Store>, directory: DirectoryId) -> Self {
-        let (unsynced, unwritten, condition_changed, overdue_reads) = Default::default();
+        let (unsynced, unwritten, compacting, condition_changed, overdue_reads) = Default::default();
         let condition = Cell::new(Condition::Online);
-        Self { store, directory, unsynced, unwritten, condition, condition_changed, overdue_reads }
+        Self { store, directory, unsynced, unwritten, compacting, condition, condition_changed, overdue_reads }
     }
 
     pub fn is_online(&self) -> bool {

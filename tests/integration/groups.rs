@@ -1,6 +1,7 @@
 //! Classic groups and their offsets, request by request.
 
-use crate::harness::{Broker, Client, outcome, text, topic_name, wait_for, wait_until};
+use crate::compaction;
+use crate::harness::{Broker, Client, outcome, text, topic_name, wait_until};
 use bytes::Bytes;
 use kafka_protocol::{
     ResponseError::{self, *},
@@ -374,20 +375,21 @@ fn a_recreated_topic_inherits_no_offsets() {
 }
 
 #[test]
-fn a_long_log_is_shortened_and_loses_nothing() {
-    let (mut broker, mut client) = start(&["offsets.topic.num.partitions=1", "offset.metadata.max.bytes=30000"]);
+fn heavy_committing_leaves_a_short_log_and_loses_nothing() {
+    let (mut broker, mut client) =
+        start(&["offsets.topic.num.partitions=1", "offset.metadata.max.bytes=30000", "log.cleaner.backoff.ms=50"]);
     assert_eq!(commit(&mut client, "quiet", "u", 0, 7), Ok(()));
     let member = settle(&mut client, &join_request("members", &text("")));
     let metadata = "m".repeat(30_000);
-    for offset in 1..=50 {
+    for offset in 1..=200 {
         assert_eq!(commit_at(&mut client, 9, &commit_request("busy", "t", 0, offset, &metadata)), Ok(()));
     }
-    let start = wait_for("the rewrite", || client.list_offset(OFFSETS, 0, -2).ok().filter(|&start| start > 0));
-    assert!(client.records(OFFSETS, 0, start).len() < 25);
+    // Those in the current extent stay.
+    wait_until("compaction", || compaction::records(&mut client, OFFSETS).len() < 45);
 
     broker.kill_and_restart();
     let client = &mut ready(&broker);
-    assert_eq!([offsets(client, "quiet"), offsets(client, "busy")].concat(), ["u-0=7", "t-0=50"]);
+    assert_eq!([offsets(client, "quiet"), offsets(client, "busy")].concat(), ["u-0=7", "t-0=200"]);
     assert_eq!(heartbeat(client, "members", &member), Ok(()));
 }
 

@@ -8,6 +8,7 @@ mod bad_input;
 mod bench;
 mod cleaner;
 mod cluster;
+mod compaction;
 mod configs;
 mod disks;
 mod fetch;

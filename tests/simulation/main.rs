@@ -9,6 +9,7 @@ mod broker;
 mod caller;
 mod cluster;
 mod commits;
+mod compaction;
 mod consumer;
 mod crashes;
 mod dice;

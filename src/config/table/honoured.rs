@@ -1,4 +1,4 @@
-//! Broker keys that take effect, other than the defaults for topics. All but the throttles are read at start.
+//! Broker keys that take effect, other than the defaults for topics. All but the dynamic ones are read at start.
 
 use super::{INT_MAX, Key, Kind::*, LONG_MAX, key};
 
@@ -114,6 +114,12 @@ pub(super) fn keys() -> Vec<Key> {
             .does("The replicas of a topic that is created without a count. By default 3, or the number of \
                    brokers if that is smaller."),
         key("log.retention.check.interval.ms", Long).or("300000").min(1).does("How often retention is applied."),
+        key("log.cleaner.backoff.ms", Long).or("15000").min(0).dynamic()
+            .does("How often compaction looks at the partitions that have new records."),
+        key("log.cleaner.enable", Boolean).or("true").vital()
+            .does("With `false`, nothing is compacted, and `__consumer_offsets` grows for ever."),
+        key("log.cleaner.threads", Int).or("1").min(0).dynamic()
+            .does("0 turns compaction off too. Any other number means that each shard compacts its own partitions."),
         key("producer.id.expiration.ms", Int).or("86400000").min(1)
             .does("How long a partition remembers a silent idempotent producer."),
         key("offsets.topic.num.partitions", Int).or("50").min(1)

@@ -1,6 +1,6 @@
 //! Broker keys that have no effect here, and that are safe to ignore.
 
-use super::topic::{NO_CLEANER, NO_GROUP_KINDS, NO_TIERS};
+use super::topic::{NO_GROUP_KINDS, NO_TIERS};
 use super::{INT_MAX, Key, Kind::*, LONG_MAX, ignored, key};
 
 pub const JVM_METRICS: &str = "There is no JVM, so JMX dashboards and metrics reporters get no data";
@@ -194,15 +194,12 @@ pub(super) fn keys() -> Vec<Key> {
             ],
         ),
         ignored(
-            NO_CLEANER,
+            "Compaction takes its memory from `memory.bytes`, and the disk's time that commits leave",
             &[
-                key("log.cleaner.backoff.ms", Long).or("15000").min(0).dynamic(),
                 key("log.cleaner.dedupe.buffer.size", Long).or("134217728").dynamic(),
-                key("log.cleaner.enable", Boolean).or("true"),
                 key("log.cleaner.io.buffer.load.factor", Double).or("0.9").dynamic(),
                 key("log.cleaner.io.buffer.size", Int).or("524288").min(0).dynamic(),
                 key("log.cleaner.io.max.bytes.per.second", Double).or("1.7976931348623157E308").dynamic(),
-                key("log.cleaner.threads", Int).or("1").min(0).dynamic(),
             ],
         ),
         ignored(

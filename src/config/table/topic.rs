@@ -3,7 +3,6 @@
 use super::{Class, Key, Kind::*, LONG_MAX, Range, ignored, key, refused};
 
 pub(super) const NO_SEGMENTS: &str = "Partitions share one log of extents, so there are no segment files to tune";
-pub(super) const NO_CLEANER: &str = "Compaction removes nothing yet";
 pub(super) const NO_TIERS: &str = "There is no remote storage";
 pub(super) const NO_GROUP_KINDS: &str = "Only classic consumer groups are served";
 
@@ -12,8 +11,20 @@ pub(super) fn keys() -> Vec<Key> {
     let honoured = vec![
         key("cleanup.policy", List).or("delete").one_of(&["compact", "delete"])
             .inherits(&["log.cleanup.policy"]).vital()
-            .does("With `delete`, retention applies. With `compact`, records need keys; superseded records are \
-                   not removed yet. Empty keeps everything."),
+            .does("With `delete`, retention applies. With `compact`, records need keys, and only the newest of \
+                   each key has to stay. Empty keeps everything."),
+        key("delete.retention.ms", Long).or("86400000").min(0).inherits(&["log.cleaner.delete.retention.ms"]).vital()
+            .does("How long a tombstone stays after the first compaction that kept it."),
+        key("min.compaction.lag.ms", Long).or("0").min(0).inherits(&["log.cleaner.min.compaction.lag.ms"]).vital()
+            .does("Younger records are not compacted, and supersede nothing yet."),
+        key("max.compaction.lag.ms", Long).or(LONG_MAX).min(1).inherits(&["log.cleaner.max.compaction.lag.ms"]).vital()
+            .does("A record of this age makes its partition due for compaction, whatever the dirty ratio."),
+        key("min.cleanable.dirty.ratio", Double).or("0.5").between(0, 1).inherits(&["log.cleaner.min.cleanable.ratio"])
+            .does("A partition is compacted when more than this share of its bytes has not been yet."),
+        key("segment.bytes", Int).or("1073741824").min(1048576).inherits(&["log.segment.bytes"])
+            .does("Compaction waits for no more new bytes than this. It has no other effect."),
+        key("segment.ms", Long).or("604800000").min(1).inherits(&["log.roll.ms", "log.roll.hours"])
+            .does("Compaction waits no longer than this for the current extent to fill. It has no other effect."),
         key("retention.ms", Long).or("604800000").min(-1)
             .inherits(&["log.retention.ms", "log.retention.minutes", "log.retention.hours"]).vital()
             .does("How long records are kept, by their timestamps. -1 is for ever."),
@@ -57,8 +68,6 @@ pub(super) fn keys() -> Vec<Key> {
         ignored(
             NO_SEGMENTS,
             &[
-                key("segment.bytes", Int).or("1073741824").min(1048576).inherits(&["log.segment.bytes"]),
-                key("segment.ms", Long).or("604800000").min(1).inherits(&["log.roll.ms", "log.roll.hours"]),
                 key("segment.jitter.ms", Long)
                     .or("0")
                     .min(0)
@@ -68,17 +77,6 @@ pub(super) fn keys() -> Vec<Key> {
                 key("file.delete.delay.ms", Long).or("60000").min(0).inherits(&["log.segment.delete.delay.ms"]),
                 key("preallocate", Boolean).or("false").inherits(&["log.preallocate"]),
                 key("internal.segment.bytes", Int).hidden(),
-            ],
-        ),
-        ignored(
-            NO_CLEANER,
-            &[
-                key("delete.retention.ms", Long).or("86400000").min(0).inherits(&["log.cleaner.delete.retention.ms"]),
-                key("min.compaction.lag.ms", Long).or("0").min(0).inherits(&["log.cleaner.min.compaction.lag.ms"]),
-                key("min.cleanable.dirty.ratio", Double)
-                    .or("0.5")
-                    .between(0, 1)
-                    .inherits(&["log.cleaner.min.cleanable.ratio"]),
             ],
         ),
         ignored(
@@ -110,10 +108,6 @@ pub(super) fn keys() -> Vec<Key> {
                 .or("producer")
                 .one_of(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])
                 .inherits(&["compression.type"])],
-        ),
-        refused(
-            "compaction removes nothing yet, so a deadline for erasure would be missed",
-            &[key("max.compaction.lag.ms", Long).or(LONG_MAX).min(1).inherits(&["log.cleaner.max.compaction.lag.ms"])],
         ),
         refused(super::refused::NO_REMOTE_STORAGE, &[key("remote.storage.enable", Boolean).or("false")]),
     ];

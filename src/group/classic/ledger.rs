@@ -1,5 +1,4 @@
-//! The last record written for a classic group. It is kept because a rebalance under way is not in it, so the members
-//! could not make it again when the log is rewritten.
+//! The last record written for a classic group, which a rebalance under way is not in.
 
 use crate::group::{GroupError, Limits, Name, Record, Turn, record::StoredGroup};
 

@@ -57,7 +57,7 @@ proptest! {
             let mut rig = Rig::new(&[]);
             rig.log.push(record.clone());
             rig.restart();
-            prop_assert_eq!(rig.groups.live_records(&mut Cursor::default(), usize::MAX), [record]);
+            prop_assert_eq!(rig.groups.live_records(), [record]);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Clients that act at random, restarts, and rewrites of the log, with the invariants checked after every step.
+//! Clients that act at random, restarts, and compaction of the log, with the invariants checked after every step.
 
 use super::*;
 use crate::types::{Offset, TopicId};
@@ -17,8 +17,8 @@ struct World {
     rounds: BTreeMap<(Name, Generation), Name>,
     /// The last acknowledged commit of each group and topic.
     acknowledged: BTreeMap<(Name, Name), Offset>,
-    /// Where the rewrite under way began, and how far it is.
-    rewrite: Option<(usize, Cursor)>,
+    /// A load is never refused, and brings back the members that left in an unfinished rebalance.
+    loaded_bytes: usize,
     assignments_seen: usize,
 }
 
@@ -35,7 +35,7 @@ fn run(seed: u64) -> usize {
     let mut rig = Rig::new(&[("group.max.size", "4"), ("group.initial.rebalance.delay.ms", delay)]);
     rig.memory_bytes = [14_000, 1 << 20, 1 << 20][rng.usize(..3)];
     let (clients, parked, rounds, acknowledged) = Default::default();
-    let mut world = World { rig, rng, clients, parked, rounds, acknowledged, rewrite: None, assignments_seen: 0 };
+    let mut world = World { rig, rng, clients, parked, rounds, acknowledged, loaded_bytes: 0, assignments_seen: 0 };
     for _ in 0..300 {
         world.step();
         world.check();
@@ -49,10 +49,6 @@ fn run(seed: u64) -> usize {
     assert_eq!((world.rig.groups.bytes(), world.rig.groups.deadline()), (0, None), "in the end nothing is left");
     assert_eq!(world.rig.replayed().bytes(), 0);
     world.assignments_seen
-}
-
-fn live(groups: &Groups) -> Vec<Record> {
-    groups.live_records(&mut Cursor::default(), usize::MAX)
 }
 
 impl World {
@@ -128,10 +124,12 @@ impl World {
                 effects
             }
             82 => {
-                (self.parked, self.rounds, self.rewrite) = Default::default();
-                self.rig.restart()
+                (self.parked, self.rounds) = Default::default();
+                let effects = self.rig.restart();
+                self.loaded_bytes = self.rig.groups.bytes();
+                effects
             }
-            83..90 => return self.rewrite_a_little(),
+            83..90 => return self.compact_a_little(),
             _ => {
                 let time = Duration::from_millis(rng.u64(..8000));
                 return self.wait(time);
@@ -140,15 +138,13 @@ impl World {
         self.absorb(effects);
     }
 
-    /// As the coordinator shortens its log, but one record at a time and with everything else going on between.
-    fn rewrite_a_little(&mut self) {
-        let (start, mut cursor) = self.rewrite.take().unwrap_or((self.rig.log.len(), Cursor::default()));
-        match &self.rig.groups.live_records(&mut cursor, 1)[..] {
-            [] => drop(self.rig.log.drain(..start)),
-            records => {
-                self.rig.log.extend_from_slice(records);
-                self.rewrite = Some((start, cursor));
-            }
+    /// Removes one record, if compaction could: it is superseded, or a tombstone with nothing left to delete.
+    fn compact_a_little(&mut self) {
+        let log = &mut self.rig.log;
+        let Some(at) = self.rng.choice(0..log.len()) else { return };
+        let has_key = |records: &[Record]| records.iter().any(|record| record.key() == log[at].key());
+        if has_key(&log[at + 1..]) || (log[at].value().is_none() && !has_key(&log[..at])) {
+            log.remove(at);
         }
     }
 
@@ -189,9 +185,9 @@ impl World {
 
     fn check(&mut self) {
         let groups = &self.rig.groups;
-        assert!(groups.bytes() <= self.rig.memory_bytes);
-        assert_eq!(live(&self.rig.replayed()), live(groups), "the log holds what memory does");
-        assert_eq!(live(groups).len(), groups.live_record_count());
+        assert!(groups.bytes() <= self.rig.memory_bytes.max(self.loaded_bytes));
+        self.loaded_bytes = self.loaded_bytes.min(groups.bytes());
+        assert_eq!(self.rig.replayed().live_records(), groups.live_records(), "the log holds what memory does");
         let mut offsets = BTreeMap::new();
         for Listing { id, phase, .. } in groups.list() {
             offsets.extend(groups.offsets(&id).map(|(topic, _, it)| ((id.clone(), topic.clone()), it.offset)));

@@ -1,6 +1,7 @@
 //! Drives a leader and its followers by hand. Broker 0 leads.
 
 mod commits;
+mod compacted;
 mod matching;
 
 use super::*;

@@ -3,8 +3,8 @@
 use crate::{
     batch,
     metadata::is_internal,
-    peer::replication::{Answer, Body, Item, Outcome, Tag},
-    replica::{Cut, History, Question, Told},
+    peer::replication::{Answer, Append, Body, Item, Outcome, Tag},
+    replica::{Cut, History, Question},
     runtime,
     shard::{
         Event, Shard,
@@ -50,7 +50,7 @@ impl Shard {
             let payload = &delivery.payloads[start..][..payload_bytes as usize];
             let (producers, log_start) = (partition.replica.history.producers.len(), partition.replica.log_start());
             let outcome = match body {
-                Body::Append(told) => self.take_batches(tag, partition, payload, told, now_ms),
+                Body::Append(append) => self.take_batches(tag, partition, payload, append, now_ms),
                 Body::Ask(question) => self.answer(tag, partition, question, payload),
             };
             self.recount_producers(partition, producers);
@@ -84,7 +84,7 @@ impl Shard {
         tag: Tag,
         partition: &mut Partition,
         payload: &[u8],
-        told: Told,
+        Append { from, holes_end, told }: Append,
         now_ms: i64,
     ) -> Option<Outcome> {
         let key = tag.key;
@@ -93,7 +93,8 @@ impl Shard {
         }
         let before = partition.changed_until;
         // The marks apply in any case: a new log start is how a full disk gets room again.
-        let is_taken = payload.is_empty() || self.store_batches(tag, partition, payload, now_ms);
+        let is_taken = payload.is_empty()
+            || (from == partition.replica.log_end() && self.store_batches(tag, partition, payload, holes_end, now_ms));
         let mut has_moved = partition.replica.commit(told.committed);
         if self.move_log_start(partition, told.log_start.min(partition.replica.high_watermark())) {
             has_moved = true;
@@ -115,7 +116,14 @@ impl Shard {
 
     /// False if some were refused.
     #[inline]
-    fn store_batches(&self, tag: Tag, partition: &mut Partition, mut payload: &[u8], now_ms: i64) -> bool {
+    fn store_batches(
+        &self,
+        tag: Tag,
+        partition: &mut Partition,
+        mut payload: &[u8],
+        holes_end: Offset,
+        now_ms: i64,
+    ) -> bool {
         let (store, replica) = self.stored(tag.key, partition);
         let store = &self.stores[store].store;
         if store.is_full() && !self.is_internal(tag.key) {
@@ -123,6 +131,7 @@ impl Shard {
         }
         while let Some((header, bytes)) = batch::split(payload).next()
             && header.leader_epoch <= tag.epoch
+            && header.base_offset <= holes_end.max(partition.replica.log_end())
             && partition.replica.is_next(&header)
             && batch::verify(bytes).is_ok()
         {
@@ -145,8 +154,13 @@ impl Shard {
                 self.was_cut(tag.key, partition, store, end);
             }
             Ok(Cut::All(start)) => {
+                if matches!(question, Question::Rebuild { .. }) && self.replication.warnings.allows() {
+                    tracing::warn!("{} may have missed tombstones, and is copied afresh", self.name_of(tag.key));
+                }
                 let history = match question {
-                    Question::Restart { .. } => envelope::decode(&mut payload).ok().filter(|_| start >= Offset(0)),
+                    Question::Restart { .. } | Question::Rebuild { .. } => {
+                        envelope::decode(&mut payload).ok().filter(|_| start >= Offset(0))
+                    }
                     _ if start == Offset(0) => Some(History::default()),
                     _ => Some(partition.replica.history_before(start)),
                 };

@@ -2,7 +2,7 @@
 
 use crate::{
     batch,
-    peer::replication::{self, Body, ITEMS_MAX, Item, Tag},
+    peer::replication::{self, Append, Body, ITEMS_MAX, Item, Tag},
     replica::{Question, Replica, Stream},
     runtime::net::Gather,
     shard::partition,
@@ -32,7 +32,7 @@ impl Frame {
     }
 
     pub fn ask(&mut self, tag: Tag, question: Question, replica: &Replica) {
-        if let Question::Restart { start } = question {
+        if let Question::Restart { start } | Question::Rebuild { start } = question {
             self.pieces.push(partition::encode(&replica.history_before(start)).into());
         }
         self.list(tag, Body::Ask(question));
@@ -44,7 +44,7 @@ impl Frame {
         let last = self.pieces[self.listed_pieces..].last().and_then(|piece| batch::split(piece).last());
         if last.is_some() || stream.has_urgent_marks(replica) {
             let told = stream.sent(last.map_or(from, |(header, _)| header.end()), replica);
-            self.list(tag, Body::Append(told));
+            self.list(tag, Body::Append(Append { from, holes_end: replica.history.compaction.holes_end(), told }));
         }
     }
 

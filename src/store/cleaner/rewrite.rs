@@ -40,6 +40,11 @@ impl Store {
         !self.state.borrow().has_unsealed_batches()
     }
 
+    /// Rises with each seal.
+    pub fn seals(&self) -> i64 {
+        self.state.borrow().current.id.0.into()
+    }
+
     pub fn stretches(&self, replica: ReplicaId, mut visit: impl FnMut(Stretch)) {
         let state = self.state.borrow();
         for run in state.sealed_runs(&state.replicas[&replica]) {

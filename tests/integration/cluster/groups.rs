@@ -1,5 +1,6 @@
 //! Groups whose coordinator moves, or cannot write.
 
+use crate::compaction::records;
 use crate::groups::{commit_at, commit_request, heartbeat, join_request, listed, offsets, settle};
 use crate::harness::{Cluster, outcome, text, wait_for, wait_until};
 use kafka_protocol::{ResponseError::*, messages::*};
@@ -91,16 +92,18 @@ fn with_too_few_replicas_a_group_keeps_its_members_and_commits_later() {
 }
 
 #[test]
-fn a_shortened_log_survives_a_failover_and_a_deposed_coordinator_confirms_nothing() {
+fn a_compacted_log_survives_a_failover_and_a_deposed_coordinator_confirms_nothing() {
     let patient = ["broker.session.timeout.ms=120000", "replica.stall.time.max.ms=120000"];
-    let mut cluster = Cluster::start_apart(&[&patient[..], &["offsets.topic.num.partitions=1"]].concat());
+    let mut cluster = Cluster::start_apart(
+        &[&patient[..], &["offsets.topic.num.partitions=1", "log.cleaner.backoff.ms=50"]].concat(),
+    );
     cluster.create_topic("t", &[&[1, 2, 3], &[1, 2, 3]], &[]);
     let first = coordinator(&cluster, -1);
     let mut client = cluster.client(first);
     assert_eq!(commit_at(&mut client, 9, &commit_request("g", "t", 1, 5, "")), Ok(()));
     let padded = commit_request("g", "t", 0, 6, &"x".repeat(4000));
     (0..300).for_each(|_| assert_eq!(commit_at(&mut client, 9, &padded), Ok(())));
-    wait_until("the rewrite", || client.list_offset(OFFSETS, 0, -2).is_ok_and(|start| start > 0));
+    wait_until("compaction", || records(&mut client, OFFSETS).len() < 280);
 
     cluster.node(first).kill();
     let second = coordinator(&cluster, first);
