@@ -283,6 +283,8 @@ fn admin_clients_may_set_only_what_takes_effect_or_is_harmless() {
     let topic = |key, value| validate_topic(&overrides(&[(key, value)]));
     let broker = |key, value| validate_broker(&overrides(&[(key, value)]));
     assert_eq!(topic("cleanup.policy", "compact, delete"), Ok(()));
+    let lags = |min: &str| [("min.compaction.lag.ms".into(), min.into()), ("max.compaction.lag.ms".into(), "5".into())];
+    assert_eq!(["5", "6"].map(|min| validate_topic(&lags(min).into()).is_ok()), [true, false]);
     assert_eq!(topic("leader.replication.throttled.replicas", "0:1,1:2"), Ok(()));
     assert_eq!(broker("num.io.threads", "4"), Ok(()));
     assert!(matches!(topic("cleanup.policy", "shred"), Err(ConfigError::Invalid { .. })));

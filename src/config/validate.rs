@@ -67,7 +67,7 @@ impl Scope {
             check_length(name, value)?;
             check_broker_retention(name, &key.accept(value)?)?;
         }
-        Ok(())
+        check_compaction_lags(overrides)
     }
 
     fn key(self, name: &str) -> Result<&'static Key, ConfigError> {
@@ -106,6 +106,19 @@ fn check_length(name: &str, value: &str) -> Result<(), ConfigError> {
         return Err(ConfigError::invalid(name, value, format!("a value has at most {VALUE_BYTES_MAX} bytes")));
     }
     Ok(())
+}
+
+fn check_compaction_lags(overrides: &Overrides) -> Result<(), ConfigError> {
+    const MIN: &str = "min.compaction.lag.ms";
+    let lag = |name| overrides.get(name)?.trim().parse::<i64>().ok();
+    match lag(MIN).zip(lag("max.compaction.lag.ms")) {
+        Some((min, max)) if min > max => Err(ConfigError::invalid(
+            MIN,
+            &overrides[MIN],
+            format!("it may not exceed max.compaction.lag.ms, which is {max}"),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// A topic may ask for no retention. As everyone's default it is more likely meant as "no limit".

@@ -62,8 +62,8 @@ impl Follower {
         let epochs = &replica.history.epochs;
         let (cut, kept) = match question {
             Question::Where => return Ok(Some(Cut::Nothing)),
-            Question::Rebuild { start } => (Cut::All(start), replica.log_end()),
             Question::Restart { start } => (Cut::All(start), start),
+            Question::Rebuild { start } => (Cut::All(start), replica.log_end()),
             Question::Cut { epoch, end } => match cut_point(replica, epoch, end) {
                 end if end == replica.log_end() => (Cut::Nothing, end),
                 // What is left might end in a gap, or lack records that only the part cut off superseded.

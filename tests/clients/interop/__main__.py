@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import cluster, compression, groups
+from . import cluster, compaction, compression, groups
 from .brokers import Broker
 from .clients import CLIENTS, CONFLUENT, FRANZ, JAVA, KAFKA_PYTHON, KCAT, Client
 from .processes import ROOT, CheckError, expect, run
@@ -49,6 +49,8 @@ def side_by_side(quick: bool) -> dict[str, Check]:
     # franz-go does not ask for topics to be created, by default.
     checks |= {f"new-topic/{each.name}": partial(new_topic, client=each) for each in CLIENTS if each is not FRANZ}
     checks |= {f"tools/{check.__name__}": check for check in TOOLS}
+    for name, keeps in {"tombstones-kept": True, "tombstones-gone": False}.items():
+        checks[f"compacted/{name}"] = partial(compaction.read_to_the_end, keeps_tombstones=keeps)
     return checks | {f"codecs/{client.name}": partial(compression.every_codec, client=client) for client in CLIENTS}
 
 

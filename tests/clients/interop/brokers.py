@@ -20,6 +20,7 @@ class Broker:
         self.home = home
         self.address = f"127.0.0.1:{free_port()}"
         self.settings = {"listeners": f"PLAINTEXT://{self.address}", "log.dirs": str(home / "data")}
+        self.settings["log.cleaner.backoff.ms"] = "500"
         self.program: Command = []
         self.environment = dict(os.environ)
         self.clean_exit = 0
@@ -71,9 +72,9 @@ class Broker:
     def admin(self) -> AdminClient:
         return AdminClient({"bootstrap.servers": self.address, "log_level": 4})
 
-    def create_topic(self, name: str, partitions: int) -> None:
+    def create_topic(self, name: str, partitions: int, config: dict[str, str] | None = None) -> None:
         admin = self.admin()
-        admin.create_topics([NewTopic(name, partitions)])[name].result()
+        admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result()
         wait_until(f"topic {name}", lambda: name in admin.list_topics().topics)
 
     def _listens(self) -> bool:

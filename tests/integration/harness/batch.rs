@@ -177,7 +177,7 @@ impl Codec {
         let mut reader: Box<dyn Read> = match self {
             Self::None => return packed.to_vec(),
             Self::Gzip => Box::new(flate2::read::GzDecoder::new(packed)),
-            Self::Snappy => return snap::raw::Decoder::new().decompress_vec(packed).unwrap(),
+            Self::Snappy => return unsnap(packed),
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
             Self::Zstd => return zstd::decode_all(packed).unwrap(),
         };
@@ -185,6 +185,18 @@ impl Codec {
         reader.read_to_end(&mut plain).unwrap();
         plain
     }
+}
+
+/// One raw block, or blocks in the framing of Kafka's Java code.
+fn unsnap(packed: &[u8]) -> Vec<u8> {
+    let block = |block| snap::raw::Decoder::new().decompress_vec(block).unwrap();
+    let Some(mut rest) = packed.strip_prefix(b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01") else { return block(packed) };
+    let mut plain = Vec::new();
+    while !rest.is_empty() {
+        let size = rest.get_u32() as usize;
+        plain.extend(block(rest.split_off(..size).unwrap()));
+    }
+    plain
 }
 
 fn crc32c(bytes: &[u8]) -> u32 {
