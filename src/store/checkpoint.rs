@@ -44,7 +44,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// These types are frozen for the format version. A file is a `Start`, the others, and an `End`.
 #[derive(Archive, Serialize, Deserialize)]
-pub(super) enum Record {
+pub enum Record {
     Start {
         salt: u64,
         replay_from: Cursor,
@@ -113,7 +113,7 @@ pub(super) async fn write_first(dir: &Path, replay_from: Cursor) -> Result<(), S
 }
 
 /// The records of a checkpoint file. They end with `End` or an error.
-pub(super) fn records(file: &[u8]) -> impl FnMut() -> Result<Record, EnvelopeError> {
+pub fn records(file: &[u8]) -> impl FnMut() -> Result<Record, EnvelopeError> {
     let mut rest = None;
     move || {
         envelope::decode(match &mut rest {

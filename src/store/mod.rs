@@ -6,7 +6,7 @@
 
 mod cache;
 mod cells;
-mod checkpoint;
+pub mod checkpoint;
 mod cleaner;
 mod cold;
 mod commit;

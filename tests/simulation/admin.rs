@@ -39,15 +39,16 @@ pub async fn administer(run: Rc<Run>) {
             name = TopicName(format!("{}-again", *name).into());
         }
         let found = run.history.borrow().live_topics().find(|(_, topic)| topic.name == name).map(|(id, _)| id);
-        match (found, within(0..=if run.is_cluster() { 17 } else { 11 })) {
+        match (found, within(0..=if run.is_cluster() { 20 } else { 11 })) {
             (None, _) => create(caller, name).await,
             (Some(id), 0 | 1) if *name != *LASTING => delete(caller, id).await,
             (Some(id), 2) => grow(caller, id).await,
             (Some(id), 3) => configure(caller, id).await,
-            (Some(id), 4..=8) => delete_records(caller, id).await,
+            (Some(id), 4..=8) if run.history.borrow().topics[&id].retention.deletes => delete_records(caller, id).await,
             (Some(_), 9) => audit::check_metadata(caller).await,
-            (Some(id), 12..=14) => moves::reassign(caller, name, any_partition(&run, id).index).await,
+            (Some(id), 12..=14) if !run.has_rot => moves::reassign(caller, name, any_partition(&run, id).index).await,
             (Some(_), 15) => moves::elect_preferred_leaders(caller).await,
+            (Some(id), 18..) => moves::move_to_any_dir(caller, name, any_partition(&run, id)).await,
             (Some(id), _) => {
                 if audit::check_marks(caller, any_partition(&run, id)).await.is_err() {
                     caller.back_off().await;
@@ -84,9 +85,13 @@ fn name_of(caller: &Caller, id: TopicId) -> TopicName {
 
 async fn create(caller: &mut Caller, name: TopicName) {
     let (run, sent) = (caller.run.clone(), caller.sent);
+    let policy = pick(&["delete", "delete", "delete", "delete", "compact", "compact,delete"]);
+    let deletes = policy.contains("delete");
     let retention = Retention {
-        ms: one_in(4).then(|| pick(&[150, 500, 2000])),
-        bytes: one_in(4).then(|| pick(&[1000, 50_000, 200_000])),
+        deletes,
+        ms: (deletes && one_in(4)).then(|| pick(&[150, 500, 2000])),
+        bytes: (deletes && one_in(4)).then(|| pick(&[1000, 50_000, 200_000])),
+        compaction_lag_ms: policy.contains("compact").then(|| pick(&[0, 0, 100, 1000])),
     };
     let (lasting, partitions, message_bytes_max) = (*name == *LASTING, within(1..=4), 1 << 20);
     let mut configs = vec![
@@ -94,6 +99,15 @@ async fn create(caller: &mut Caller, name: TopicName) {
         ("retention.bytes", retention.bytes.unwrap_or(-1).to_string()),
         (MESSAGE_BYTES_KEY, message_bytes_max.to_string()),
     ];
+    if let Some(lag_ms) = retention.compaction_lag_ms {
+        configs.extend([
+            ("cleanup.policy", policy.into()),
+            ("min.compaction.lag.ms", lag_ms.to_string()),
+            ("max.compaction.lag.ms", pick(&[lag_ms + 100, lag_ms + 1000, i64::MAX]).to_string()),
+            ("delete.retention.ms", pick(&[0, 100, 1000]).to_string()),
+            ("min.cleanable.dirty.ratio", pick(&["0", "0.1", "0.5"]).into()),
+        ]);
+    }
     let (mut replicas, is_buffered) = (-1, run.is_cluster() && one_in(6));
     if run.is_cluster() && (run.is_redundant || !one_in(4)) {
         replicas = moves::any_replica_count(&run) as i16;
@@ -192,7 +206,7 @@ async fn configure(caller: &mut Caller, id: TopicId) {
     });
 }
 
-/// Of all partitions at once, since an extent is recycled only when nothing in it is live.
+/// Of all partitions at once, so that whole extents die too.
 async fn delete_records(caller: &mut Caller, id: TopicId) {
     let run = caller.run.clone();
     if caller.turn_to_leader(any_partition(&run, id)).await.is_none() {

@@ -22,6 +22,7 @@ pub type Pairs = Vec<(&'static str, String)>;
 /// What stays the same across the restarts of one seed, most of the time.
 pub struct Installation {
     pub host: Host,
+    pub log_dirs: Vec<String>,
     shards: usize,
     extent_bytes: u64,
     offsets_partitions: u32,
@@ -49,7 +50,14 @@ impl Installation {
 
     pub fn in_role(host: Host, role: Pairs) -> Self {
         let (shards, extent_bytes) = (any_shard_count(&role), any_extent_size());
-        Self { host, shards, extent_bytes, offsets_partitions: pick(&[1, 3]), role }
+        Self {
+            host,
+            log_dirs: vec!["/var/penstock".into()],
+            shards,
+            extent_bytes,
+            offsets_partitions: pick(&[1, 3]),
+            role,
+        }
     }
 
     pub fn start(&mut self) -> Broker {
@@ -61,12 +69,13 @@ impl Installation {
         }
         let pairs = [
             ("listeners", format!("PLAINTEXT://{}", SocketAddr::new(self.host.ip(), PORT))),
-            ("log.dirs", "/var/penstock".into()),
+            ("log.dirs", self.log_dirs.join(",")),
             ("shards", self.shards.to_string()),
             ("store.extent.bytes", self.extent_bytes.to_string()),
             ("store.spare.extents", pick(&[2, 2, 4]).to_string()),
             ("store.padding.bytes.per.second", pick(&[1 << 20, 64 << 20, 64 << 20]).to_string()),
             ("log.retention.check.interval.ms", pick(&[50, 300, 1000]).to_string()),
+            ("log.cleaner.backoff.ms", pick(&[50, 300, 1000]).to_string()),
             ("offsets.topic.num.partitions", self.offsets_partitions.to_string()),
             ("auto.create.topics.enable", "false".into()),
         ];

@@ -165,7 +165,7 @@ pub fn take_in(run: &Run, key: PartitionKey, position: &mut i64, data: &Partitio
             partition.told_high_watermark(end, asked);
             partition.told_log_start(start, asked, run.clock_peak_ms());
             let records = data.records.as_deref().unwrap_or_default();
-            *position = partition.read(*position, records, end);
+            *position = partition.read(*position, records, end, run.clock_peak_ms());
             run.count("bytes read", records.len() as u64);
         }
         Some(ResponseError::OffsetOutOfRange) if doomed || asked.is_none() => return !run.is_cluster(),

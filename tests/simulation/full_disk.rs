@@ -45,20 +45,15 @@ fn the_metadata_log_gives_up_its_reserve_and_takes_it_back() {
         let run = Run::new(installation.host.clone());
         let _broker = installation.start();
         let (connection, disk) = (run.connect().await, run.host().disk());
-        let has_reserve = || disk.files().iter().any(|path| path.ends_with("metadata/reserve"));
+        let has_reserve = || disk.size("/var/penstock/metadata/reserve".as_ref()).is_ok_and(|size| size == 4 << 20);
         create_topic(&connection, &TopicName("first".into())).await;
+        runtime::sleep(Duration::from_secs(1)).await;
         assert!(has_reserve());
 
         disk.fill();
-        // The simulated disk does not count its space.
-        let free_the_reserve = async {
-            while has_reserve() {
-                runtime::sleep(Duration::from_millis(1)).await;
-            }
-            disk.heal();
-        };
-        let name = TopicName("second".into());
-        futures_util::future::join(create_topic(&connection, &name), free_the_reserve).await;
+        create_topic(&connection, &TopicName("second".into())).await;
+        disk.heal();
+        create_topic(&connection, &TopicName("third".into())).await;
         // The answer does not wait for that.
         runtime::sleep(Duration::from_secs(1)).await;
         assert!(has_reserve());

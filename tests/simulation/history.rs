@@ -38,8 +38,12 @@ pub struct Topic {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
+    /// DeleteRecords is allowed.
+    pub deletes: bool,
     pub ms: Option<i64>,
     pub bytes: Option<i64>,
+    /// `None` unless the topic is compacted.
+    pub compaction_lag_ms: Option<i64>,
 }
 
 impl Topic {

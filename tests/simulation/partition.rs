@@ -3,6 +3,7 @@
 //! - One value per offset, and one offset per value: all acknowledgements and reads agree.
 //! - Nothing invented: a batch that is read was sent to this partition, and not refused.
 //! - Order: a batch lands above all that was known when it was first sent, and in its stream's order.
+//! - Compaction: a record is as it was sent, and is missing only if it is old enough, and a tombstone or superseded.
 //! - Marks never fall below what any client had been told when the request was sent.
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
 };
 use bytes::Bytes;
 use penstock::{
-    batch::{self, Header},
+    batch::{self, Header, Record},
     runtime::{self, Instant},
     types::PartitionKey,
 };
@@ -31,17 +32,36 @@ pub struct Partition {
     retention: Retention,
     sent: Vec<Sent>,
     by_content: BTreeMap<Bytes, usize>,
+    /// In a compacted topic each record has a header of its own, since its batch may be rewritten.
+    by_tag: BTreeMap<Vec<u8>, usize>,
     by_offset: BTreeMap<i64, usize>,
 }
 
 struct Sent {
     header: Header,
+    /// Only in a compacted topic.
+    records: Vec<Keyed>,
     /// An idempotent producer, or one connection of a plain one.
     stream: u64,
     offset_min: i64,
     offset: Option<i64>,
     leader_epoch: Option<i32>,
     is_refused: bool,
+}
+
+#[derive(PartialEq)]
+struct Keyed {
+    tag: Vec<u8>,
+    timestamp: i64,
+    key: Vec<u8>,
+    value_crc: Option<u32>,
+}
+
+impl Keyed {
+    fn of(mut record: Record<'_>) -> Self {
+        let (tag, key) = (record.headers.next().unwrap_or_default().0.into(), record.key.unwrap_or_default().into());
+        Self { tag, timestamp: record.timestamp, key, value_crc: record.value.map(batch::crc32c) }
+    }
 }
 
 /// The highest value that clients knew of, over time.
@@ -66,7 +86,7 @@ impl Mark {
 
 impl Partition {
     pub fn new(key: PartitionKey, retention: Retention) -> Self {
-        let (log_start, high_watermark, sent, by_content, by_offset) = Default::default();
+        let (log_start, high_watermark, sent, by_content, by_tag, by_offset) = Default::default();
         Self {
             key,
             log_start,
@@ -76,6 +96,7 @@ impl Partition {
             retention,
             sent,
             by_content,
+            by_tag,
             by_offset,
         }
     }
@@ -84,7 +105,20 @@ impl Partition {
     pub fn sending(&mut self, batch: &Bytes, stream: u64) -> usize {
         let (header, offset_min) = (Header::parse(batch).unwrap(), self.high_watermark.known());
         assert!(self.by_content.insert(batch.slice(OWN_BYTES..), self.sent.len()).is_none());
-        self.sent.push(Sent { header, stream, offset_min, offset: None, leader_epoch: None, is_refused: false });
+        let mut records = Vec::new();
+        if self.retention.compaction_lag_ms.is_some() {
+            records.extend(batch::records(batch).unwrap().iter().map(Keyed::of));
+            self.by_tag.extend(records.iter().map(|record| (record.tag.clone(), self.sent.len())));
+        }
+        self.sent.push(Sent {
+            header,
+            records,
+            stream,
+            offset_min,
+            offset: None,
+            leader_epoch: None,
+            is_refused: false,
+        });
         self.sent.len() - 1
     }
 
@@ -118,19 +152,27 @@ impl Partition {
     }
 
     /// Checks the answer to a fetch from `position`, and returns where to read next.
-    pub fn read(&mut self, mut position: i64, mut records: &[u8], high_watermark: i64) -> i64 {
+    pub fn read(&mut self, mut position: i64, mut records: &[u8], high_watermark: i64, clock_ms: i64) -> i64 {
         let (key, first) = (self.key, position);
         // As in Kafka, the last batch may be cut short.
         while records.len() >= batch::HEADER_BYTES {
             let header = Header::parse(records).unwrap_or_else(|| panic!("invention: no batch at {position} of {key}"));
             let Some((bytes, rest)) = records.split_at_checked(header.size) else { break };
             let (base, end) = (header.base_offset.0, header.end().0);
-            let number = self.by_content.get(&bytes[OWN_BYTES..]).copied();
+            assert!(base >= position || position == first && position < end, "order: {key} went back to {base}");
+            assert!(end <= high_watermark, "marks: {key} served up to {end}, above its watermark {high_watermark}");
+            let mut number = self.by_content.get(&bytes[OWN_BYTES..]).copied();
+            if self.retention.compaction_lag_ms.is_some() {
+                number = self.read_compacted(position, bytes, clock_ms);
+                if number.is_none() {
+                    (position, records) = (end, rest);
+                    continue;
+                }
+            } else {
+                assert!(base <= position, "{LOSS}: a read of {key} skipped from {position} to {base}");
+            }
             let number = number.unwrap_or_else(|| panic!("invention: nobody sent the batch at {base} of {key}"));
             assert!(!self.sent[number].is_refused, "invention: the batch at {base} of {key} had been refused");
-            assert!(base <= position, "{LOSS}: a read of {key} skipped from {position} to {base}");
-            assert!(base == position || position == first && position < end, "order: {key} went back to {base}");
-            assert!(end <= high_watermark, "marks: {key} served up to {end}, above its watermark {high_watermark}");
             self.placed(number, base);
             let epoch = *self.sent[number].leader_epoch.get_or_insert(header.leader_epoch.0);
             assert!(
@@ -140,6 +182,43 @@ impl Partition {
             (position, records) = (end, rest);
         }
         position
+    }
+
+    /// Checks a batch's records, and what is missing from `position` to its end. Returns its number, unless it is empty.
+    fn read_compacted(&self, position: i64, bytes: &[u8], clock_ms: i64) -> Option<usize> {
+        let key = self.key;
+        let batch = batch::records(bytes).unwrap_or_else(|error| panic!("invention: at {position} of {key}: {error}"));
+        let (header, mut number, mut present) = (batch.header(), None, Vec::new());
+        for (offset, record) in batch.iter().map(|record| (record.offset.0, Keyed::of(record))) {
+            number = number.or(self.by_tag.get(&record.tag).copied());
+            let sent =
+                number.and_then(|number| self.sent[number].records.get((offset - header.base_offset.0) as usize));
+            assert!(sent == Some(&record), "invention: nobody sent the record at {offset} of {key}");
+            present.push(offset);
+        }
+        for offset in (position..header.end().0).filter(|offset| !present.contains(offset) && !self.is_forfeited) {
+            let sent = self.by_offset.range(..=offset).next_back();
+            if let Some(record) =
+                sent.and_then(|(base, number)| self.sent[*number].records.get((offset - base) as usize))
+            {
+                assert!(
+                    record.value_crc.is_none() || self.may_be_superseded(record, offset),
+                    "compaction: {key} has lost the newest value of a key, at {offset}"
+                );
+                let lag_ms = self.retention.compaction_lag_ms.filter(|lag_ms| *lag_ms > 0);
+                let is_old = lag_ms.is_none_or(|lag_ms| record.timestamp + lag_ms <= clock_ms);
+                assert!(is_old, "compaction: {key} has lost the record at {offset} within the lag");
+            }
+        }
+        number
+    }
+
+    /// A batch with an unknown outcome may be anywhere.
+    fn may_be_superseded(&self, record: &Keyed, offset: i64) -> bool {
+        self.sent.iter().filter(|sent| !sent.is_refused).any(|sent| {
+            let is_later = |delta| sent.offset.is_none_or(|base| base + delta > offset);
+            (0..).zip(&sent.records).any(|(delta, other)| other.key == record.key && is_later(delta))
+        })
     }
 
     pub fn told_high_watermark(&mut self, value: i64, asked: AsOf) {

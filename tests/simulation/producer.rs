@@ -203,13 +203,16 @@ impl Sender {
         let (count, sequence) = (magnitude(8) as usize, self.sequences.entry(key).or_default());
         builder.set_producer(self.identity.map(|(id, epoch)| Producer { id, epoch, base_sequence: *sequence }));
         *sequence += count as i32;
+        let is_compacted = self.run.history.borrow().topics[&key.topic].retention.compaction_lag_ms.is_some();
         for _ in 0..count {
             let value = &NOISE[within(0..=(NOISE.len() - size) as i64) as usize..][..size / count];
-            builder.push(
-                runtime::wall_clock_ms() - magnitude(200),
-                Some(&runtime::random().to_be_bytes()),
-                Some(value),
-            );
+            let (timestamp, unique) = (runtime::wall_clock_ms() - magnitude(200), runtime::random().to_be_bytes());
+            if is_compacted {
+                let (name, value) = (format!("key-{}", magnitude(32)), Some(value).filter(|_| !one_in(4)));
+                builder.push_with_headers(timestamp, Some(name.as_bytes()), value, &[(&unique, None)]);
+            } else {
+                builder.push(timestamp, Some(&unique), Some(value));
+            }
         }
         let bytes = builder.finish().bytes().clone();
         if self.identity.is_none() && one_in(50) {

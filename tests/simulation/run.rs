@@ -35,9 +35,13 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 pub struct Run {
     /// Of the brokers, whose ids count from 1.
     pub hosts: Vec<Host>,
+    /// Of each broker of a cluster.
+    pub log_dirs: Vec<Vec<String>>,
     pub truth: RefCell<Truth>,
     /// Every partition is to have two copies at all times, so that a disk may be lost.
     pub is_redundant: bool,
+    /// Bits may flip, so no replica is reassigned: it might be the last good copy.
+    pub has_rot: bool,
     pub request_timeout: Duration,
     pub history: RefCell<History>,
     pub commits: RefCell<Commits>,
@@ -61,19 +65,21 @@ pub enum Phase {
 
 impl Run {
     pub fn new(host: Host) -> Rc<Self> {
-        Self::of(vec![host], false, Duration::from_secs(5))
+        Rc::new(Self::on(vec![host], Duration::from_secs(5)))
     }
 
-    pub fn of(hosts: Vec<Host>, is_redundant: bool, request_timeout: Duration) -> Rc<Self> {
+    pub fn on(hosts: Vec<Host>, request_timeout: Duration) -> Self {
         let (truth, history, commits, starts, changed, clock_peak_ms, tally) = Default::default();
         let sizes =
             if hosts.len() > 1 { [300, 300, 5000, 20_000, 80_000] } else { [300, 10_000, 40_000, 100_000, 300_000] };
         let batch_bytes_max = pick(&sizes);
         let (think_time, phase) = (Duration::from_millis(pick(&[1, 8, 30])), Cell::new(Phase::Busy));
-        Rc::new(Self {
+        Self {
             hosts,
+            log_dirs: Vec::new(),
             truth,
-            is_redundant,
+            is_redundant: false,
+            has_rot: false,
             request_timeout,
             history,
             commits,
@@ -84,7 +90,7 @@ impl Run {
             changed,
             clock_peak_ms,
             tally,
-        })
+        }
     }
 
     pub fn is_cluster(&self) -> bool {

@@ -67,7 +67,7 @@ impl Trio {
     }
 
     async fn connect(&self, id: usize) -> Connection {
-        Run::of(vec![self.hosts[id].clone()], false, Duration::from_secs(60)).connect().await
+        Run::on(vec![self.hosts[id].clone()], Duration::from_secs(60)).connect().await
     }
 
     async fn end(&self, id: usize) -> Result<i64, ResponseError> {
@@ -117,8 +117,6 @@ fn deletion_reaches_followers_that_are_out_of_sync_because_their_disks_are_full(
                 let dirs = follower.send_version(&DescribeLogDirsRequest::default().with_topics(None), 2).unwrap();
                 let bytes = dirs.await.unwrap().results[0].topics[0].partitions[0].partition_size;
                 assert!(bytes < 500_000, "{bytes} are left");
-                // The simulated disk does not count its space.
-                trio.hosts[id].disk().heal();
             }
         };
         assert_eq!(futures_util::future::join(trio.delete(0, 90), make_room).await.0, Ok(90));

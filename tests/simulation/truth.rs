@@ -3,15 +3,17 @@
 use penstock::{
     metadata::Image,
     runtime::Instant,
-    types::{BrokerId, LeaderEpoch, PartitionKey},
+    types::{BrokerId, LeaderEpoch, PartitionKey, TopicId},
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub struct Truth {
     /// The newest metadata that is committed.
     pub image: Option<Image>,
     pub reigns: BTreeMap<(PartitionKey, LeaderEpoch), Reign>,
+    /// Deleted ones too.
+    pub compacted: BTreeSet<TopicId>,
 }
 
 /// One leader epoch of one partition.

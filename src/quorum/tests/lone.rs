@@ -4,8 +4,7 @@ use super::*;
 use crate::runtime::BLOCK;
 use crate::runtime::sim::Access;
 use crate::store::DirectoryError;
-use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, join, select};
+use futures_util::future::select;
 use std::pin::pin;
 
 async fn stopped_after_commits(rig: &Rig, count: usize) -> Rc<Seat> {
@@ -100,19 +99,15 @@ fn snapshots_keep_the_log_short_and_recent_changes_at_hand() {
 fn a_full_disk_stops_neither_commits_nor_a_start() {
     on_seeds(3, async |rig| {
         let seat = stopped_after_commits(&rig, 2).await;
-        // The simulated disk does not count its space.
-        let on_full_disk = async |work: LocalBoxFuture<()>| {
-            seat.host.disk().fill();
-            let free_the_reserve = async {
-                until("the reserve is given up", || !seat.has_file("reserve")).await;
-                seat.host.disk().heal();
-            };
-            join(work, free_the_reserve).await;
-            until("the reserve is back", || seat.has_file("reserve")).await;
-        };
+        let disk = seat.host.disk();
+        disk.fill();
         seat.start();
-        on_full_disk(rig.commit(1).boxed_local()).await;
-        on_full_disk(rig.commit(1).boxed_local()).await;
+        rig.commit(2).await;
+        disk.heal();
+        rig.commit(1).await;
+        until("the reserve is back", || disk.used_bytes() > 4 << 20).await;
+        disk.fill();
+        rig.commit(2).await;
     });
 }
 

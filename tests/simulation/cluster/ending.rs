@@ -1,6 +1,9 @@
 //! Once the faults have stopped, the cluster must mend itself and have everything.
 
-use super::{Cluster, watch::partitions};
+use super::{
+    Cluster,
+    watch::{named_log, partitions},
+};
 use crate::{
     audit,
     caller::Caller,
@@ -47,6 +50,7 @@ impl Cluster {
         drop(caller);
         self.sim.expire_keepalives();
         eventually("no progress", async || self.is_whole().and_then(|()| self.is_at_baseline())).await;
+        eventually("replicas", async || self.has_finished_moves()).await;
 
         drop(keepers);
         self.watch.is_ending.set(true);
@@ -54,6 +58,9 @@ impl Cluster {
         let brokers: Vec<_> = self.nodes.iter().filter_map(|node| node.broker()).collect();
         for exit in join_all(brokers.iter().map(|broker| broker.stop())).await {
             exit.expect("no progress: a clean stop failed");
+        }
+        for node in &self.nodes {
+            node.disks.iter().for_each(|disk| node.medium.borrow_mut().reread(disk));
         }
         self.compare_replicas(&image);
     }
@@ -80,8 +87,11 @@ impl Cluster {
             } else if self.layout.is_voter(id) && node.applied.get() != self.watch.newest_index() {
                 return Err(format!("controller {id} is behind, at {:?}", node.applied.get()));
             }
-            let is_live = image.brokers.get(&id).is_some_and(|broker| !broker.fenced && !broker.stopping);
-            if self.layout.is_broker(id) && (!is_live || self.watch.has_lost_its_disk(&image, id)) {
+            let is_live = image
+                .brokers
+                .get(&id)
+                .is_some_and(|broker| broker.is_active() && broker.directories.iter().all(|dir| dir.is_online));
+            if self.layout.is_broker(id) && (!is_live || self.watch.has_lost_a_disk(&image, id)) {
                 return Err(format!("broker {id} is not live: {:?}", image.brokers.get(&id)));
             }
         }
@@ -125,7 +135,8 @@ impl Cluster {
             {
                 return Err(format!("connections pile up: node {id} has {count} to {peer}"));
             }
-            let (open, present) = (broker.process.open_files(), node.host.disk().files());
+            let present: Vec<_> = node.disks.iter().flat_map(|disk| disk.files()).collect();
+            let open = broker.process.open_files();
             if let Some(gone) = open.iter().find(|path| !present.iter().any(|file| file.starts_with(path))) {
                 return Err(format!("a removed file is open: node {id} has {gone:?}"));
             }
@@ -137,14 +148,28 @@ impl Cluster {
         Ok(())
     }
 
+    fn has_finished_moves(&self) -> Result<(), String> {
+        for node in &self.nodes {
+            if let Some((key, 2..)) = most_common(node.medium.borrow().logs().map(|log| log.key)) {
+                return Err(format!("node {} keeps several copies of {key}", node.id));
+            }
+        }
+        Ok(())
+    }
+
     /// Each replica has on its medium what the leader has, as far as the clients saw it, and no node has more.
     fn compare_replicas(&self, image: &Image) {
+        let newest = self.image();
         for (key, partition) in partitions(image) {
             let media: Vec<_> = partition.replicas.iter().map(|id| self.watch.node(*id).medium.borrow()).collect();
-            let logs: Vec<_> = media.iter().flat_map(|medium| medium.logs_of(key)).collect();
+            // A broker may have moved a replica of its own accord since.
+            let named =
+                |(id, medium)| named_log(medium, &newest, id, key).or_else(|| named_log(medium, image, id, key));
+            let logs: Vec<_> =
+                partition.replicas.iter().copied().zip(media.iter().map(|it| &**it)).filter_map(named).collect();
             let mut history = self.run.history.borrow_mut();
             if history.topics.contains_key(&key.topic) {
-                let has_one = media.iter().all(|medium| medium.logs_of(key).count() == 1);
+                let has_one = logs.len() == media.len();
                 assert!(has_one, "replicas: {key} has {} copies on {:?}", logs.len(), partition.replicas);
                 let seen = history.partition(key);
                 let is_short = logs.iter().any(|log| log.end().0 != seen.high_watermark.known());
@@ -156,11 +181,17 @@ impl Cluster {
             }
             for pair in logs.windows(2) {
                 let start = pair[0].start.max(pair[1].start);
+                if let Some(records) = &pair[1].records {
+                    // An election that loses records may take those that others were removed for.
+                    let difference = pair[0].key_difference(records, start..pair[0].end().min(pair[1].end()));
+                    let difference = difference.filter(|_| !history.forfeited.contains(&key));
+                    assert!(difference.is_none(), "compaction: the replicas of {key} differ: {difference:?}");
+                    continue;
+                }
                 let differing = pair[0].from(start).iter().zip(pair[1].from(start)).find(|(one, other)| one != other);
                 assert!(differing.is_none(), "replicas: those of {key} differ: {differing:?}");
             }
         }
-        let newest = self.image();
         for node in &self.nodes {
             let has_place =
                 |image: &Image, key| image.partition(key).is_some_and(|found| found.replicas.contains(&node.id));

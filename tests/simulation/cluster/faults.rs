@@ -1,6 +1,6 @@
 //! What goes wrong, and when. Each fault ends by itself, so faults overlap, and the next often strikes the recovery.
 
-use super::{Cluster, node::Node, watch::partitions};
+use super::{Cluster, disk_faults::Losses, node::Node, watch::partitions};
 use crate::{
     broker::EXTENT,
     dice::{self, magnitude, one_in, pick, shuffled, within},
@@ -8,9 +8,13 @@ use crate::{
 };
 use penstock::runtime::{
     self, Task,
-    sim::{Access, Host},
+    sim::{Access, Disk, Host},
 };
-use std::{rc::Rc, time::Duration};
+use std::{path::Path, rc::Rc, time::Duration};
+
+/// After this long a broker takes a disk that completes nothing for hung.
+const HANG_NOTICED: Duration = Duration::from_secs(12);
+const AMPLE_BYTES: u64 = 100 << 30;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -22,6 +26,11 @@ enum Fault {
     Freeze,
     DiskError,
     SlowDisk,
+    DeadDisk,
+    HungDisk,
+    FullDisk,
+    Unmount,
+    Replace,
     Wipe,
     CutLink,
     Isolate,
@@ -32,16 +41,21 @@ enum Fault {
 }
 
 /// With their weights, and what the tally calls them.
-const FAULTS: [(Fault, usize, &str); 15] = [
+const FAULTS: [(Fault, usize, &str); 20] = [
     (Fault::Kill, 4, "kills"),
     (Fault::Stop, 2, "stops asked for"),
     (Fault::PowerCut, 3, "power cuts of one host"),
     (Fault::PowerCutOfSeveral, 1, "power cuts of several hosts"),
     (Fault::PowerCutOfAll, 2, "power cuts of all hosts"),
     (Fault::Freeze, 2, "freezes"),
-    (Fault::DiskError, 2, "disks failed or filled"),
+    (Fault::DiskError, 2, "disk errors"),
     (Fault::SlowDisk, 2, "disks slowed"),
-    (Fault::Wipe, 4, "disks wiped"),
+    (Fault::DeadDisk, 2, "disks dead"),
+    (Fault::HungDisk, 1, "disks hung"),
+    (Fault::FullDisk, 2, "disks filled"),
+    (Fault::Unmount, 2, "disks unmounted"),
+    (Fault::Replace, 4, "disks replaced"),
+    (Fault::Wipe, 3, "hosts wiped"),
     (Fault::CutLink, 3, "links cut"),
     (Fault::Isolate, 3, "hosts isolated"),
     (Fault::Split, 1, "splits of the network"),
@@ -55,14 +69,16 @@ pub struct Faults<'a> {
     /// A seed has only some kinds, so that each gets to repeat.
     menu: Vec<(Fault, &'static str)>,
     endings: Vec<Task<()>>,
-    wiped_voters: usize,
+    losses: Losses,
+    /// The next quiet spell lasts at least this long.
+    lull: Duration,
 }
 
 impl<'a> Faults<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         let kinds = shuffled(FAULTS.to_vec()).into_iter().take(within(4..=FAULTS.len() as i64) as usize);
         let menu = kinds.flat_map(|(fault, weight, name)| vec![(fault, name); weight]).collect();
-        Self { cluster, menu, endings: Vec::new(), wiped_voters: 0 }
+        Self { cluster, menu, endings: Vec::new(), losses: Losses::default(), lull: Duration::ZERO }
     }
 
     /// Clients work in bursts around the faults, and otherwise only retry, which keeps a seed cheap.
@@ -80,8 +96,12 @@ impl<'a> Faults<'a> {
             run.enter(Phase::Busy);
             self.disk_operations(if one_in(10) { 80 } else { magnitude(16) }, EXTENT, run.think_time * 20).await;
             self.strike();
+            for node in self.cluster.nodes.iter().filter(|_| one_in(2)) {
+                run.count("bits flipped", self.losses.flip_a_bit(self.cluster, node).into());
+            }
             dice::pause(run.think_time * 8).await;
             run.enter(Phase::Quiet);
+            runtime::sleep(std::mem::take(&mut self.lull)).await;
             let time = layout.session_timeout * 2;
             match within(0..=7) {
                 0 => {}
@@ -105,25 +125,36 @@ impl<'a> Faults<'a> {
         for node in nodes {
             sim.rejoin(&node.host);
             self.hosts().iter().for_each(|other| sim.clear_delay(&node.host, other));
-            node.host.disk().heal();
+            for disk in &node.disks {
+                disk.heal();
+                disk.set_capacity(AMPLE_BYTES);
+                node.remount(disk);
+            }
+            node.restart_for_its_disks();
             node.broker().inspect(|broker| broker.process.thaw());
             node.hold_down(Duration::ZERO);
         }
     }
 
     async fn disk_operations(&self, count: i64, ending: &str, time: Duration) {
-        runtime::timeout(time, self.victim().host.disk().after_operations(count as u64, ending)).await;
+        runtime::timeout(time, pick(&self.victim().disks).after_operations(count as u64, ending)).await;
         dice::pause(Duration::from_micros(500)).await;
     }
 
     fn strike(&mut self) {
         let ((fault, name), node, time) = (pick(&self.menu), self.victim(), self.any_duration());
         let Cluster { sim, run, nodes, .. } = self.cluster;
-        let (host, others) = (node.host.clone(), self.others(&node.host));
-        if matches!(fault, Fault::Wipe) && !self.may_wipe(&node) {
+        let (host, others, disk) = (node.host.clone(), self.others(&node.host), pick(&node.disks));
+        let strikes = match fault {
+            Fault::Replace => self.losses.wipe(self.cluster, &node, std::slice::from_ref(&disk)),
+            Fault::Wipe => self.losses.wipe(self.cluster, &node, &node.disks),
+            Fault::Unmount => self.is_known_as_mount(&node, &disk),
+            _ => true,
+        };
+        if !strikes {
             return;
         }
-        tracing::info!("fault: {fault:?} at node {} for {time:?}", node.id);
+        tracing::info!("fault: {fault:?} at node {} for {time:?}; disk {:?}", node.id, disk.mount_point());
         run.count(name, 1);
         match fault {
             Fault::Kill => {
@@ -145,16 +176,35 @@ impl<'a> Faults<'a> {
                 self.after(time, move || broker.process.thaw());
             }
             Fault::DiskError => {
-                let access = pick(&[Some(Access::Write), Some(Access::Sync), Some(Access::Read), None]);
+                let access = pick(&[Access::Write, Access::Sync, Access::Read]);
                 tracing::info!("failing {access:?}");
-                access.map_or_else(|| host.disk().fill(), |access| host.disk().fail_next(access, pick(&["", EXTENT])));
-                self.after(time, move || host.disk().heal());
+                disk.fail_next(access, pick(&["", EXTENT]));
+                self.mend_after(time, node, move |_| disk.heal());
+            }
+            Fault::DeadDisk => {
+                disk.fail();
+                self.mend_after(time, node, move |_| disk.heal());
             }
             Fault::SlowDisk => {
-                host.disk().slow_down(time / pick(&[1, 4, 16]));
-                self.after(time, move || host.disk().heal());
+                disk.slow_down(time / pick(&[1, 4, 16]));
+                self.after(time, move || disk.heal());
             }
-            Fault::Wipe => self.wipe(&node, time),
+            Fault::HungDisk => {
+                disk.hang();
+                node.has_hung.set(true);
+                self.lull = pick(&[Duration::ZERO, HANG_NOTICED]);
+                self.after(self.lull + time, move || disk.release());
+            }
+            Fault::FullDisk => {
+                disk.fill();
+                self.after(time, move || disk.heal());
+            }
+            Fault::Unmount => {
+                power_off(&node, time / 4);
+                host.unmount(disk.mount_point());
+                self.mend_after(time * 2, node, move |node| node.remount(&disk));
+            }
+            Fault::Replace | Fault::Wipe => node.hold_down(time),
             Fault::CutLink => self.cut(&[host], &[pick(&others)], time),
             Fault::Isolate => self.cut(&[host], &others, time),
             Fault::Split => {
@@ -226,35 +276,22 @@ impl<'a> Faults<'a> {
         self.after(time, move || links.iter().for_each(|(from, to)| sim.heal(from, to)));
     }
 
-    /// The promise holds while a good copy of each partition, and a majority of the voters, remain.
-    fn may_wipe(&self, node: &Node) -> bool {
-        let Cluster { run, watch, nodes, layout, .. } = self.cluster;
-        let Some(image) = run.truth.borrow().image.clone() else { return false };
-        let is_founded = nodes.iter().all(|node| !layout.is_voter(node.id) || node.applied.get().is_some());
-        let spares_voters = !layout.is_voter(node.id) || is_founded && self.wiped_voters < layout.voters / 2;
-        let has_other_copies = partitions(&image).all(|(_, partition)| {
-            let mut electable =
-                partition.in_sync.iter().chain(&partition.eligible).chain(&partition.last_known_eligible);
-            electable.any(|id| *id != node.id)
+    /// Half the time the node stays as it is until the end, with the disk offline.
+    fn mend_after(&mut self, time: Duration, node: Rc<Node>, mend: impl FnOnce(&Node) + 'static) {
+        self.after(time, move || {
+            mend(&node);
+            if one_in(2) {
+                node.restart_for_its_disks();
+            }
         });
-        let is_known = |id| image.brokers.contains_key(id) && !watch.has_lost_its_disk(&image, *id);
-        let spares_copies = layout.is_redundant && has_other_copies && run.broker_ids().iter().all(is_known);
-        spares_voters && (spares_copies || !layout.is_broker(node.id))
     }
 
-    fn wipe(&mut self, node: &Node, time: Duration) {
-        let Cluster { run, watch, layout, .. } = self.cluster;
-        let directory = run
-            .truth
-            .borrow()
-            .image
-            .as_ref()
-            .and_then(|image| Some(image.brokers.get(&node.id)?.directories.first()?.id));
-        watch.lost_directories.borrow_mut().extend(directory);
-        self.wiped_voters += usize::from(layout.is_voter(node.id));
-        node.host.wipe_disk();
-        node.medium.borrow_mut().wipe();
-        node.hold_down(time);
+    /// Only then can a broker tell a missing disk from a new directory.
+    fn is_known_as_mount(&self, node: &Node, disk: &Disk) -> bool {
+        let truth = self.cluster.run.truth.borrow();
+        let mut dirs =
+            truth.image.iter().filter_map(|image| image.brokers.get(&node.id)).flat_map(|it| &it.directories);
+        disk.is_mounted() && dirs.any(|dir| Path::new(&dir.mount_point) == disk.mount_point() && dir.mount_point != "/")
     }
 }
 

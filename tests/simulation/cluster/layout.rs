@@ -23,6 +23,7 @@ pub struct Layout {
     pub session_timeout: Duration,
     /// Every partition has two copies at all times, so disks may be wiped.
     pub is_redundant: bool,
+    pub has_rot: bool,
 }
 
 impl Layout {
@@ -30,7 +31,7 @@ impl Layout {
         let (brokers, voters) = (pick(&[3, 3, 3, 3, 4, 4, 5]), pick(&[1, 1, 3, 3, 3, 3, 3, 5]));
         let nodes = if one_in(4) { brokers + voters } else { usize::max(brokers, voters) };
         let session_timeout = Duration::from_millis(pick(&[1200, 1200, 3000]));
-        Self { nodes, brokers, voters, session_timeout, is_redundant: one_in(2) }
+        Self { nodes, brokers, voters, session_timeout, is_redundant: one_in(2), has_rot: one_in(4) }
     }
 
     pub fn is_broker(&self, id: BrokerId) -> bool {
@@ -48,7 +49,12 @@ impl Layout {
         let install = |(id, host): (BrokerId, Host)| {
             let mut pairs = [shared.clone(), self.own_settings(id, &host)].concat();
             pairs.extend((racks > 0).then(|| ("broker.rack", rack(i64::from(id.0) % racks))));
-            (id, Installation::in_role(host, pairs))
+            let mut installation = Installation::in_role(host, pairs);
+            let disks = if self.is_broker(id) { pick(&[0, 0, 1, 2, 2, 3]) } else { 0 };
+            if disks > 0 {
+                installation.log_dirs = (1..=disks).map(|number| mount(&installation.host, number)).collect();
+            }
+            (id, installation)
         };
         hosts.into_iter().map(install).collect()
     }
@@ -96,4 +102,15 @@ impl Layout {
         let (roles, listeners): (Vec<_>, Vec<_>) = roles.into_iter().flatten().unzip();
         vec![("node.id", id.to_string()), ("process.roles", roles.join(",")), ("listeners", listeners.join(","))]
     }
+}
+
+/// Returns a log directory on a new disk: its mount point, or a directory under that.
+fn mount(host: &Host, number: usize) -> String {
+    let mount_point = format!("/mnt/disk{number}");
+    let disk = host.mount(&mount_point);
+    disk.set_rotational(one_in(5));
+    if one_in(6) {
+        disk.set_capacity(pick(&[12, 16, 24]) << 20);
+    }
+    mount_point + pick(&["", "/penstock"])
 }

@@ -9,10 +9,12 @@ use crate::{
 use kafka_protocol::{
     ResponseError,
     messages::{
-        AlterPartitionReassignmentsRequest, ElectLeadersRequest, TopicName,
+        AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, ElectLeadersRequest, TopicName,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
+        alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
     },
 };
+use penstock::types::PartitionKey;
 
 pub fn any_replica_count(run: &Run) -> usize {
     pick(&[if run.is_redundant { 2 } else { 1 }, 2, 3, 3, 3, 3, 4]).min(run.hosts.len())
@@ -32,6 +34,20 @@ pub async fn reassign(caller: &mut Caller, name: TopicName, index: i32) {
     let is_expected = [ResponseError::NoReassignmentInProgress, ResponseError::InvalidReplicaAssignment];
     if !is_expected.iter().any(|error| error.code() == code) && succeeded("reassigning", code) {
         caller.run.count("reassignments", 1);
+    }
+}
+
+/// Moves one replica to any directory of its broker, which cancels a move if it is there already.
+pub async fn move_to_any_dir(caller: &mut Caller, name: TopicName, key: PartitionKey) {
+    let Some(route) = caller.turn_to_leader(key).await else { return caller.back_off().await };
+    caller.broker = pick(&route.replicas);
+    let path = pick(&caller.run.log_dirs[caller.broker.0 as usize - 1]);
+    let topic = AlterReplicaLogDirTopic::default().with_name(name).with_partitions(vec![key.index]);
+    let dir = AlterReplicaLogDir::default().with_path(path.into()).with_topics(vec![topic]);
+    let request = AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]);
+    let Some(answer) = caller.call(&request, 2).await else { return caller.back_off().await };
+    if succeeded("AlterReplicaLogDirs", answer.results[0].partitions[0].error_code) {
+        caller.run.count("moves between directories asked for", 1);
     }
 }
 

@@ -6,23 +6,40 @@ use crate::{
     run::Run,
 };
 use penstock::{
-    runtime::{self, Instant, sim::Host, sync::Notify},
+    runtime::{
+        self, Instant,
+        sim::{Disk, DiskCounts, Host},
+        sync::Notify,
+    },
     types::BrokerId,
 };
 use std::{
     cell::{Cell, RefCell},
+    path::Path,
     rc::Rc,
     time::Duration,
 };
 
+/// So that a node which cannot start does not spin.
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
+
 pub struct Node {
     pub id: BrokerId,
     pub host: Host,
+    /// Its log directories, and the disk of each. The first has the metadata.
+    pub dirs: Vec<String>,
+    pub disks: Vec<Rc<Disk>>,
     pub medium: RefCell<Medium>,
     pub starts: Cell<u64>,
     /// The index of the metadata that its process has applied, as a controller.
     pub applied: Cell<Option<u64>>,
     pub is_stopping: Cell<bool>,
+    /// A disk has hung since its process started.
+    pub has_hung: Cell<bool>,
+    /// Its process started without one of its disks.
+    lacked_disk: Cell<bool>,
+    /// Those of its disks when its process started.
+    io_errors: Cell<u64>,
     broker: RefCell<Option<Rc<Broker>>>,
     /// It is not started before then.
     down_until: Cell<Instant>,
@@ -30,9 +47,58 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(id: BrokerId, host: Host) -> Self {
+    pub fn new(id: BrokerId, installation: &Installation) -> Self {
+        let (host, dirs) = (installation.host.clone(), installation.log_dirs.clone());
+        let disks = dirs.iter().map(|dir| host.disk_at(dir.as_ref())).collect();
         let (medium, starts, applied, is_stopping, broker, down_until, rescheduled) = Default::default();
-        Self { id, host, medium, starts, applied, is_stopping, broker, down_until, rescheduled }
+        let (has_hung, lacked_disk, io_errors) = Default::default();
+        Self {
+            id,
+            host,
+            dirs,
+            disks,
+            medium,
+            starts,
+            applied,
+            is_stopping,
+            has_hung,
+            lacked_disk,
+            io_errors,
+            broker,
+            down_until,
+            rescheduled,
+        }
+    }
+
+    /// Mounted or not.
+    pub fn disk_of(&self, path: &Path) -> Rc<Disk> {
+        self.disks.iter().find(|disk| path.starts_with(disk.mount_point())).expect("a path on a disk").clone()
+    }
+
+    /// Mounts a disk again. Nothing may have been written underneath it meanwhile.
+    pub fn remount(&self, disk: &Disk) {
+        if !disk.is_mounted() {
+            let written = self.host.disk().list(disk.mount_point()).expect("a mount point");
+            assert!(
+                written.is_empty(),
+                "mounts: node {} wrote {written:?} to the bare {:?}",
+                self.id,
+                disk.mount_point()
+            );
+            self.host.mount(disk.mount_point());
+        }
+    }
+
+    /// Does what an operator must: a disk that failed or was missing stays offline until the next start.
+    pub fn restart_for_its_disks(&self) {
+        if self.lacked_disk.get() || self.count(|counts| counts.io_errors) > self.io_errors.get() {
+            tracing::info!("restarting node {}, for its disks", self.id);
+            self.ask_to_stop();
+        }
+    }
+
+    fn count(&self, which: impl Fn(DiskCounts) -> u64) -> u64 {
+        self.disks.iter().map(|disk| which(disk.counts())).sum()
     }
 
     /// Its process, if that runs.
@@ -52,13 +118,16 @@ impl Node {
         }
     }
 
-    /// A process may end by itself only if it was asked to, or after a disk error.
+    /// A process may end by itself only if it was asked to, or for a disk that failed, hung, was full or was missing.
     pub async fn keep_running(self: Rc<Self>, mut installation: Installation, run: Rc<Run>) {
         loop {
             while runtime::now() < self.down_until.get() {
                 runtime::timeout_at(self.down_until.get(), self.rescheduled.notified()).await;
             }
-            let (broker, errors) = (Rc::new(installation.start()), self.host.disk().counts().errors);
+            let (broker, errors) = (Rc::new(installation.start()), self.count(|counts| counts.errors));
+            self.io_errors.set(self.count(|counts| counts.io_errors));
+            self.has_hung.set(self.disks.iter().any(|disk| disk.is_hung()));
+            self.lacked_disk.set(self.disks.iter().any(|disk| !disk.is_mounted()));
             self.broker.replace(Some(broker.clone()));
             self.starts.update(|starts| starts + 1);
             run.count("starts", 1);
@@ -66,13 +135,17 @@ impl Node {
             let (id, was_asked) = (self.id, self.is_stopping.take());
             self.applied.take();
             tracing::info!("node {id} has ended: {exit:?}");
+            let has_excuse =
+                self.count(|counts| counts.errors) > errors || self.has_hung.get() || self.lacked_disk.get();
             match exit {
                 None => {}
                 Some(Ok(())) if was_asked => run.count("clean stops", 1),
-                Some(Err(_)) if self.host.disk().counts().errors > errors => run.count("exits after a disk error", 1),
+                Some(Err(_)) if has_excuse => {
+                    run.count("exits after a disk error", 1);
+                    self.down_until.set(self.down_until.get().max(runtime::now() + RESTART_PAUSE));
+                }
                 Some(exit) => panic!("no progress: node {id} exited with {exit:?}"),
             }
-            self.host.disk().heal();
         }
     }
 }

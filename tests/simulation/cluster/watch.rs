@@ -2,17 +2,27 @@
 //! - `leadership`: an epoch has one leader, in one process, and the controller chose it.
 //! - `durability`: what is committed is on the medium of every electable replica, and was on at least min ISR.
 //! - `truncation`: nothing committed is cut.
+//! - `compaction`: every electable replica reduces to the same keys and values as all that was committed.
 //! - `controllers`: at the same index they hold the same image.
 
 use super::{
-    medium::{Reduction, Stored},
+    log::{Log, Records, Stored},
+    medium::{Medium, Reduction},
     node::Node,
 };
-use crate::{broker::EXTENT, run::Run, truth::Reign};
+use crate::{
+    broker::EXTENT,
+    run::Run,
+    truth::{Reign, Truth},
+};
 use penstock::{
-    metadata::{Image, Partition, Topic},
+    metadata::{Image, Partition, Place, Topic},
     quorum::Applied,
-    runtime::{self, sim::Sim, sync::Notify},
+    runtime::{
+        self,
+        sim::{Disk, Sim},
+        sync::Notify,
+    },
     shard::Event,
     types::{BrokerId, DirectoryId, LeaderEpoch, Offset, PartitionKey},
 };
@@ -20,6 +30,7 @@ use std::{
     any::Any,
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     rc::Rc,
 };
 
@@ -46,6 +57,8 @@ struct Committed {
     batches: Vec<Stored>,
     /// Those committed in the epoch that wrote them, which every later leader holds.
     at_once: BTreeSet<Stored>,
+    /// Of a compacted topic, every record.
+    records: Records,
 }
 
 pub fn partitions(image: &Image) -> impl Iterator<Item = (PartitionKey, &Partition)> {
@@ -54,11 +67,22 @@ pub fn partitions(image: &Image) -> impl Iterator<Item = (PartitionKey, &Partiti
     })
 }
 
+/// The copy that the metadata names as a broker's replica, unless it has not been made yet.
+pub fn named_log<'a>(medium: &'a Medium, image: &Image, id: BrokerId, key: PartitionKey) -> Option<&'a Log> {
+    let partition = image.partition(key)?;
+    let (copy, dir) = (partition.place(id)?.copy, image.directory_of(id, partition)?);
+    medium.logs_of(key).filter(|log| log.copy == copy && log.dir.starts_with(&dir.path)).max_by_key(|log| log.end())
+}
+
+fn is_compacted(topic: &Topic) -> bool {
+    topic.config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+}
+
 fn is_buffered(topic: &Topic) -> bool {
     topic.config.get("durability").is_some_and(|value| value == "buffered")
 }
 
-fn allows_loss(topic: &Topic) -> bool {
+pub fn allows_loss(topic: &Topic) -> bool {
     is_buffered(topic) || topic.config.contains_key("unclean.leader.election.enable")
 }
 
@@ -79,14 +103,9 @@ impl Watch {
             on_commit,
             is_ending: Cell::new(false),
         });
-        for node in &watch.nodes {
+        for (node, disk) in watch.nodes.iter().flat_map(|node| node.disks.iter().map(move |disk| (node, disk))) {
             let (watch, node) = (watch.clone(), node.clone());
-            node.host.clone().disk().on_sync(move |disk, path| {
-                if path.as_os_str().as_encoded_bytes().ends_with(EXTENT.as_bytes()) {
-                    let reduced = node.medium.borrow_mut().follow(disk, path.parent().expect("a store's directory"));
-                    reduced.into_iter().for_each(|reduction| watch.reduced(&node, reduction));
-                }
-            });
+            disk.on_sync(move |disk, path| watch.synced(&node, disk, path));
         }
         let (sim, witness) = (sim.clone(), watch.clone());
         runtime::set_witness(Some(Box::new(move |event| {
@@ -104,9 +123,25 @@ impl Watch {
         self.images.borrow().last_key_value().map(|(index, _)| *index)
     }
 
-    pub fn has_lost_its_disk(&self, image: &Image, id: BrokerId) -> bool {
-        let mut directories = image.brokers.get(&id).into_iter().flat_map(|broker| &broker.directories);
-        directories.any(|directory| self.lost_directories.borrow().contains(&directory.id))
+    pub fn has_lost_a_disk(&self, image: &Image, id: BrokerId) -> bool {
+        let mut dirs = image.brokers.get(&id).into_iter().flat_map(|broker| &broker.directories);
+        dirs.any(|dir| self.lost_directories.borrow().contains(&dir.id))
+    }
+
+    pub fn committed_end(&self, key: PartitionKey) -> Offset {
+        self.committed.borrow().get(&key).map_or(Offset(0), |committed| committed.end)
+    }
+
+    fn synced(&self, node: &Node, disk: &Disk, path: &Path) {
+        let reduced = if path.as_os_str().as_encoded_bytes().ends_with(EXTENT.as_bytes()) {
+            let dir = path.parent().expect("a store's directory");
+            node.medium.borrow_mut().follow(disk, dir, &self.run.truth.borrow().compacted)
+        } else {
+            let compacted = node.medium.borrow_mut().follow_checkpoint(disk, path);
+            self.run.count("compactions checked on the media", compacted.len() as u64);
+            compacted
+        };
+        reduced.into_iter().for_each(|reduction| self.reduced(node, reduction));
     }
 
     fn hear(&self, node: &Node, event: &dyn Any) {
@@ -141,6 +176,8 @@ impl Watch {
         self.run.count("metadata entries", 1);
         let handed_over = self.active_controller.replace(Some(node.id)).is_some_and(|last| last != node.id);
         self.run.count("changes of controller", handed_over.into());
+        let compacted = image.topics().filter(|topic| is_compacted(topic)).map(|topic| topic.id);
+        self.run.truth.borrow_mut().compacted.extend(compacted);
         let before = self.run.truth.borrow_mut().image.replace(image.clone());
         assert!(
             before.as_ref().is_none_or(|before| before.cluster_id == image.cluster_id),
@@ -163,6 +200,8 @@ impl Watch {
             assert!(rises, "leadership: the epochs of {key} went from {before:?} to {partition:?}");
             self.run.count("ISR shrinks", (partition.in_sync.len() < before.in_sync.len()).into());
             self.run.count("ISR expansions", (partition.in_sync.len() > before.in_sync.len()).into());
+            let has_moved = |(id, place): (_, Place)| before.place(id).is_some_and(|it| it.copy + 1 == place.copy);
+            self.run.count("places switched", partition.placed().filter(|it| has_moved(*it)).count() as u64);
             let is_from_outside = leader.is_some_and(|leader| !before.in_sync.contains(&leader));
             self.run.count("leaders elected from the eligible", is_from_outside.into());
         }
@@ -227,6 +266,8 @@ impl Watch {
             committed.batches.push(batch);
             committed.at_once.extend((batch.epoch == epoch).then_some(batch));
         }
+        let records = log.records.iter().flat_map(|records| records.range(from..end));
+        committed.records.extend(records.map(|(offset, record)| (*offset, record.clone())));
         drop(all);
         self.check_electable(key, known);
         self.run.count("commits checked on the media", 1);
@@ -239,8 +280,13 @@ impl Watch {
         assert!(is_safe, "truncation: node {id} can be elected for {key}, and cuts it at {end}, below {committed}");
     }
 
-    fn reduced(&self, node: &Node, Reduction { key, cut }: Reduction) {
-        if let Some(committed) = self.committed.borrow().get(&key)
+    fn reduced(&self, node: &Node, Reduction { key, copy, cut }: Reduction) {
+        // A move may start its copy again, and so may a replica that has missed a tombstone.
+        let is_final = |truth: &Truth| {
+            let place = truth.image.as_ref().and_then(|image| image.partition(key)?.place(node.id));
+            place.is_none_or(|place| place.copy == copy) && !truth.compacted.contains(&key.topic)
+        };
+        if let Some(committed) = self.committed.borrow().get(&key).filter(|_| is_final(&self.run.truth.borrow()))
             && let Some(batch) = cut.iter().find(|batch| committed.at_once.contains(batch))
         {
             panic!("truncation: node {} has cut {batch:?} of {key}, which is committed", node.id);
@@ -248,7 +294,7 @@ impl Watch {
         self.check_electable(key, 0);
     }
 
-    fn electable(&self, key: PartitionKey) -> Vec<BrokerId> {
+    pub fn electable(&self, key: PartitionKey) -> Vec<BrokerId> {
         let truth = self.run.truth.borrow();
         let Some((image, partition)) = truth.image.as_ref().and_then(|image| Some((image, image.partition(key)?)))
         else {
@@ -258,23 +304,31 @@ impl Watch {
         let is_synced = image.topic(&key.topic).is_some_and(|topic| !is_buffered(topic));
         let restarted = partition.last_known_eligible.iter().filter(|_| is_synced);
         let electable = partition.in_sync.iter().chain(&partition.eligible).chain(restarted);
-        electable.copied().filter(|id| !self.has_lost_its_disk(image, *id)).collect()
+        let is_lost = |id| partition.place(id).is_some_and(|it| self.lost_directories.borrow().contains(&it.directory));
+        // The controller takes a replica off these lists as soon as it hears that its directory is lost.
+        electable.copied().filter(|id| !is_lost(*id) || image.directory_of(*id, partition).is_none()).collect()
     }
 
     /// Checks the committed batches after the first `skipped`.
     fn check_electable(&self, key: PartitionKey, skipped: usize) {
-        let all = self.committed.borrow();
-        let Some(Committed { batches, .. }) = all.get(&key).filter(|committed| !committed.batches.is_empty()) else {
-            return;
-        };
+        let (all, truth) = (self.committed.borrow(), self.run.truth.borrow());
+        let committed = all.get(&key).filter(|committed| !committed.batches.is_empty());
+        let Some((Committed { batches, records, .. }, image)) = committed.zip(truth.image.as_ref()) else { return };
+        let end = batches[batches.len() - 1].end;
         for id in self.electable(key) {
             let medium = self.node(id).medium.borrow();
-            if !medium.logs_of(key).any(|log| batches[skipped..].iter().all(|batch| log.holds(batch))) {
-                let ranges: Vec<_> = medium.logs_of(key).map(|log| log.start.0..log.end().0).collect();
-                let end = batches[batches.len() - 1].end;
+            let is_whole = |log: &&Log| match log.records {
+                Some(_) => log.end().max(log.start) >= end,
+                None => batches[skipped..].iter().all(|batch| log.holds(batch)),
+            };
+            let Some(log) = named_log(&medium, image, id, key).filter(is_whole) else {
+                let copies: Vec<_> = medium.logs_of(key).map(|it| (it.copy, &it.dir, it.start.0..it.end().0)).collect();
                 panic!(
-                    "durability: node {id} can be elected for {key} without all up to {end} on its medium: {ranges:?}"
+                    "durability: node {id} can be elected for {key} without all up to {end} on its medium: {copies:?}"
                 );
+            };
+            if let Some(difference) = log.key_difference(records, Offset(0)..end) {
+                panic!("compaction: node {id} can be elected for {key}, where {difference}");
             }
         }
     }
