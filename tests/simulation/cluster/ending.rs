@@ -48,6 +48,7 @@ impl Cluster {
         }
         eventually("no progress", async || self.has_all_voters(&mut caller).await).await;
         drop(caller);
+        eventually("damage", async || self.has_mended_all()).await;
         self.sim.expire_keepalives();
         eventually("no progress", async || self.is_whole().and_then(|()| self.is_at_baseline())).await;
         eventually("replicas", async || self.has_finished_moves()).await;
@@ -143,6 +144,19 @@ impl Cluster {
             if let Some((path, count)) = most_common(open.iter()).filter(|(_, count)| *count > DESCRIPTORS_PER_FILE_MAX)
             {
                 return Err(format!("descriptors pile up: node {id} has {count} of {path:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The scrub must find what no reader has.
+    fn has_mended_all(&self) -> Result<(), String> {
+        for node in self.nodes.iter().filter(|_| self.run.has_rot) {
+            let medium = node.medium.borrow();
+            for (log, run) in medium.sealed_runs() {
+                if let Some(offsets) = run.rotten.iter().find(|offsets| offsets.end > log.start) {
+                    return Err(format!("node {} has not mended {offsets:?} of {}", node.id, log.key));
+                }
             }
         }
         Ok(())

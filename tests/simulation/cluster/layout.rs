@@ -85,6 +85,16 @@ impl Layout {
             ("follower.replication.throttled.rate", pick(&[300_000, 3_000_000]).to_string()),
             ("offsets.topic.num.partitions", within(1..=2).to_string()),
         ];
+        if self.has_rot {
+            pairs.push(("store.scrub.interval.ms", pick(&[2000, 10_000]).to_string()));
+        }
+        if one_in(4) {
+            pairs.push(("store.balance.interval.ms", "20".into()));
+            pairs.push(("store.balance.hot.bytes.per.second", "10000".into()));
+        }
+        if one_in(4) {
+            pairs.push(("replica.alter.log.dirs.io.max.bytes.per.second", "300000".into()));
+        }
         if self.is_redundant {
             pairs.push(("offsets.topic.replication.factor", "3".into()));
         }

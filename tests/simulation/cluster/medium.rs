@@ -83,6 +83,7 @@ impl Medium {
     pub fn flip_bit(&mut self, disk: &Disk, path: &Path, position: u64, bit: u8) {
         disk.flip_bit(path, position, bit).expect("durability: an extent that a checkpoint names has gone");
         self.flips.insert((path.into(), position));
+        self.reread(disk);
     }
 
     /// Reads on in the store in `dir`.
