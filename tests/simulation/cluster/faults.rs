@@ -148,7 +148,7 @@ impl<'a> Faults<'a> {
         let strikes = match fault {
             Fault::Replace => self.losses.wipe(self.cluster, &node, std::slice::from_ref(&disk)),
             Fault::Wipe => self.losses.wipe(self.cluster, &node, &node.disks),
-            Fault::Unmount => self.is_known_as_mount(&node, &disk),
+            Fault::Unmount => self.may_unmount(&node, &disk),
             _ => true,
         };
         if !strikes {
@@ -286,9 +286,14 @@ impl<'a> Faults<'a> {
         });
     }
 
-    /// Only then can a broker tell a missing disk from a new directory.
-    fn is_known_as_mount(&self, node: &Node, disk: &Disk) -> bool {
-        let truth = self.cluster.run.truth.borrow();
+    /// A missing disk looks like a first start unless the controller knows its mount, and some voter has a disk left.
+    fn may_unmount(&self, node: &Node, disk: &Disk) -> bool {
+        let Cluster { run, nodes, layout, .. } = self.cluster;
+        let mut voters_disks = nodes.iter().filter(|node| layout.is_voter(node.id)).flat_map(|node| &node.disks);
+        if !voters_disks.any(|other| other.is_mounted() && !std::ptr::eq(&**other, disk)) {
+            return false;
+        }
+        let truth = run.truth.borrow();
         let mut dirs =
             truth.image.iter().filter_map(|image| image.brokers.get(&node.id)).flat_map(|it| &it.directories);
         disk.is_mounted() && dirs.any(|dir| Path::new(&dir.mount_point) == disk.mount_point() && dir.mount_point != "/")
