@@ -105,6 +105,9 @@ func (t *Trial) restart(work func() error) {
 	t.victim.stop()
 	must(work())
 	t.start(t.victim)
+	// On an old connection, the next write would have an unknown outcome.
+	t.client.Close()
+	t.client = t.forTapes()
 	t.describe(t.image)
 }
 
