@@ -107,7 +107,10 @@ fn deletion_reaches_followers_that_are_out_of_sync_because_their_disks_are_full(
             assert_eq!(write(&connection, name, 10_000).await, None);
         }
         trio.hosts[1..3].iter().for_each(|host| host.disk().fill());
-        while write(&connection, name, 10_000).await != Some(ResponseError::NotEnoughReplicas) {}
+        let mut written = 100;
+        while write(&connection, name, 10_000).await != Some(ResponseError::NotEnoughReplicas) {
+            written += 1;
+        }
         runtime::sleep(Duration::from_secs(35)).await;
 
         let make_room = async {
@@ -116,7 +119,7 @@ fn deletion_reaches_followers_that_are_out_of_sync_because_their_disks_are_full(
                 let follower = trio.connect(id).await;
                 let dirs = follower.send_version(&DescribeLogDirsRequest::default().with_topics(None), 2).unwrap();
                 let bytes = dirs.await.unwrap().results[0].topics[0].partitions[0].partition_size;
-                assert!(bytes < 500_000, "{bytes} are left");
+                assert!(bytes < (written - 80) * 10_000, "{bytes} are left of {written} batches");
             }
         };
         assert_eq!(futures_util::future::join(trio.delete(0, 90), make_room).await.0, Ok(90));
