@@ -9,6 +9,8 @@ mod balancer;
 mod plan;
 mod source;
 mod target;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod wishes;
 
