@@ -15,6 +15,7 @@ mod fetch;
 mod groups;
 mod independent_client;
 mod layering;
+mod moving;
 mod offsets;
 mod places;
 mod produce;

@@ -34,7 +34,9 @@ fn copies(client: &mut Client, topic: &str, index: i32) -> Vec<(String, Option<b
 /// The directory that has the replica and the one that does not, once no move is under way.
 fn settled(client: &mut Client, topic: &str, index: i32) -> (String, String) {
     wait_for("the move to end", || match &copies(client, topic, index)[..] {
-        [(here, Some(false)), (other, None)] | [(other, None), (here, Some(false))] => Some((here.into(), other.into())),
+        [(here, Some(false)), (other, None)] | [(other, None), (here, Some(false))] => {
+            Some((here.into(), other.into()))
+        }
         _ => None,
     })
 }

@@ -15,6 +15,7 @@ mod crashes;
 mod dice;
 mod full_disk;
 mod history;
+mod moving;
 mod partition;
 mod producer;
 mod rot;

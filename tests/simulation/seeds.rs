@@ -34,12 +34,7 @@ struct Outcomes {
 
 /// Runs the selected seeds on all cores, or else as many as fit in `time` on one.
 pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(Sim) -> F) {
-    if env::var_os("PENSTOCK_LOG").is_some() {
-        let lines =
-            tracing_subscriber::fmt::layer().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer();
-        let filter = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
-        let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
-    }
+    show_log();
     let (began, selected) = (Instant::now(), selected());
     let failures_max = env::var("PENSTOCK_FAILURES").map_or(usize::MAX, |count| count.parse().expect("a count"));
     let (seeds, outcomes) = (Mutex::new(selected.clone().unwrap_or(0..u64::MAX)), Mutex::new(Outcomes::default()));
@@ -57,6 +52,16 @@ pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(S
     let threads = if selected.is_some() { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
     thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
     outcomes.into_inner().unwrap().report(began.elapsed());
+}
+
+/// If `PENSTOCK_LOG` asks for it.
+pub fn show_log() {
+    if env::var_os("PENSTOCK_LOG").is_some() {
+        let lines =
+            tracing_subscriber::fmt::layer().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer();
+        let filter = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
+        let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+    }
 }
 
 /// The outcome of one seed, or the message of its panic.

@@ -77,7 +77,7 @@ enum MoveError {
     Cordoned,
     #[error("the new store has no room")]
     Full,
-    #[error("it is written faster than it may be copied")]
+    #[error("it is written faster than it may be copied, or the controller does not answer")]
     Outpaced,
     #[error(transparent)]
     Unreadable(#[from] PartitionError),

@@ -1,6 +1,6 @@
 //! Which replicas the balancer moves. A pure function of what was measured.
 //! - A strain counts only if the source was high and the target low in every sample.
-//! - A move narrows the gap by at least a third, so it leaves no gap that would move the same replica back.
+//! - A move reverses a gap by at most a third of its size, which is too little to move the same replica back.
 //! - It opens no gap of another kind that matters as much, and stays clear of the point where one would count.
 
 /// A disk or an index counts as strained from this fill on, if the other is emptier by `FILL_GAP`.

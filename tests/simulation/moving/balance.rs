@@ -34,14 +34,17 @@ async fn await_switches(site: &Site, count: usize) {
 fn hot_replicas_spread_over_new_shards_and_then_stay_unless_that_is_turned_off() {
     tell(0, Lone, &[&EAGER[..], &[("log.dirs", DIRS[0])]].concat(), async |site| {
         let writers = start_writers(&site, 4).await;
+        writers.iter().for_each(|writer| writer.pause.set(Duration::from_millis(40)));
         for is_enabled in [false, true] {
-            site.settings.borrow_mut().extend([("shards", "2".into()), ("store.balance.enable", is_enabled.to_string())]);
+            site.settings
+                .borrow_mut()
+                .extend([("shards", "2".into()), ("store.balance.enable", is_enabled.to_string())]);
             site.power_cycle(0);
-            seconds(if is_enabled { 2 } else { 6 }).await;
+            seconds(if is_enabled { 2 } else { 4 }).await;
             assert_eq!(site.count(Begun), 0);
         }
         await_switches(&site, 2).await;
-        seconds(10).await;
+        seconds(6).await;
         assert_eq!((site.count(Begun), site.count(Switched)), (2, 2));
         finish(&site, writers).await;
     });

@@ -1,7 +1,7 @@
 //! A crash, a silent controller or a bad disk at each step of a move.
 
 use super::{
-    site::{Layout::*, seconds, tell},
+    site::{Layout::*, seconds, tell, wait_for},
     writer::Writer,
 };
 use kafka_protocol::ResponseError::KafkaStorageError;
@@ -35,7 +35,11 @@ fn a_kill_or_power_cut_at_any_step_loses_nothing_and_leaves_one_copy() {
                 site.move_until(id, step).await;
                 linger(is_later).await;
                 site.kill(id);
-                if cuts_power { site.power_cycle(id) } else { site.launch(id) }
+                if cuts_power {
+                    site.power_cycle(id)
+                } else {
+                    site.launch(id)
+                }
                 let dir = site.settled_dir(id, 0).await;
                 writer.finish(&site).await;
                 site.await_emptied(id, 1 - dir).await;
@@ -127,7 +131,11 @@ fn a_target_that_fails_or_hangs_before_the_switch_leaves_the_replica_where_it_is
             let writer = Writer::start(&site, 0).await;
             let (from, to) = site.move_until(id, step).await;
             writer.pause.set(Duration::from_millis(100));
-            if hangs { site.disk(id, to).hang() } else { site.disk(id, to).fail() }
+            if hangs {
+                site.disk(id, to).hang()
+            } else {
+                site.disk(id, to).fail()
+            }
             let began = runtime::now();
             seconds(1).await;
             writer.await_progress().await;
@@ -191,10 +199,12 @@ fn a_replica_moves_off_a_full_disk() {
         let writer = Writer::start(&site, 0).await;
         let disk = site.disk(0, site.settled_dir(0, 0).await);
         disk.set_capacity(disk.used_bytes());
-        seconds(2).await;
-        let acknowledged = writer.acknowledged.get();
-        seconds(1).await;
-        assert_eq!(writer.acknowledged.get(), acknowledged, "the disk is full");
+        wait_for("the disk to fill", async || {
+            let acknowledged = writer.acknowledged.get();
+            seconds(2).await;
+            (writer.acknowledged.get() == acknowledged).then_some(())
+        })
+        .await;
         let (from, _) = site.move_until(0, Switched).await;
         writer.finish(&site).await;
         site.await_emptied(0, from).await;

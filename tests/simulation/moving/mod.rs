@@ -14,6 +14,7 @@ use kafka_protocol::{
 };
 use penstock::{runtime, shard::MoveStep::*};
 use site::{DIRS, Layout::*, seconds, tell, topic, wait_for};
+use std::time::Duration;
 use writer::{FILL, Writer, request};
 
 #[test]
@@ -44,9 +45,12 @@ fn a_moving_leader_answers_what_it_took_so_a_plain_producer_repeats_nothing() {
         tell(seed, layout, &[], async move |site| {
             site.create_topic(1, &[]).await;
             let writer = Writer::start_as(&site, 0, false).await;
+            // So that a batch is always waiting for its sync.
             writer.pause.take();
+            (0..2).for_each(|dir| site.disk(0, dir).slow_down(Duration::from_millis(10)));
             for _ in 0..3 {
-                site.move_until(0, Switched).await;
+                site.move_until(0, Draining).await;
+                site.settled_dir(0, 0).await;
                 writer.await_progress().await;
             }
             writer.finish(&site).await;
@@ -62,7 +66,10 @@ fn the_new_copy_knows_the_producers_even_after_a_power_cut() {
         site.move_until(0, Switched).await;
         for _ in 0..2 {
             assert_eq!(site.produce(0, &request(0, Some(end - 5), None, Some(b""))).await, Ok(end - 5));
-            assert_eq!(site.produce(0, &request(0, Some(end + 1), None, Some(b""))).await, Err(OutOfOrderSequenceNumber));
+            assert_eq!(
+                site.produce(0, &request(0, Some(end + 1), None, Some(b""))).await,
+                Err(OutOfOrderSequenceNumber)
+            );
             site.power_cycle(0);
         }
     });

@@ -172,7 +172,8 @@ impl Site {
 
     /// Each partition is on every broker, and led by broker 0.
     pub async fn create_topic(&self, partitions: i32, config: &[(&'static str, &'static str)]) {
-        let ids = CreatableReplicaAssignment::default().with_broker_ids((0..self.brokers as i32).map(Into::into).collect());
+        let ids =
+            CreatableReplicaAssignment::default().with_broker_ids((0..self.brokers as i32).map(Into::into).collect());
         let setting = |&(key, value): &(&'static str, &'static str)| {
             CreatableTopicConfig::default().with_name(key.into()).with_value(Some(value.into()))
         };
@@ -201,7 +202,8 @@ impl Site {
     pub async fn configure(&self, key: &'static str, value: &str) {
         let setting = AlterableConfig::default().with_name(key.into()).with_value(Some(value.to_owned().into()));
         let broker = AlterConfigsResource::default().with_resource_type(4).with_resource_name("0".into());
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![broker.with_configs(vec![setting])]);
+        let request =
+            IncrementalAlterConfigsRequest::default().with_resources(vec![broker.with_configs(vec![setting])]);
         assert_eq!(self.call(0, &request, 1).await.responses[0].error_code, 0);
     }
 
@@ -236,7 +238,11 @@ impl Site {
         wait_for("the end of the move", async || {
             let mut replicas = self.replicas(id).await;
             replicas.retain(|(_, replica)| replica.partition_index == index);
-            if let [(dir, DescribeLogDirsPartition { is_future_key: false, .. })] = replicas[..] { Some(dir) } else { None }
+            if let [(dir, DescribeLogDirsPartition { is_future_key: false, .. })] = replicas[..] {
+                Some(dir)
+            } else {
+                None
+            }
         })
         .await
     }
@@ -254,7 +260,7 @@ impl Site {
             assert_eq!(self.wish(id, 0, 1 - from).await, None);
             std::future::pending::<()>().await
         };
-        let either = futures_util::future::select(std::pin::pin!(reached), std::pin::pin!(asked));
+        let either = futures_util::future::select(Box::pin(reached), Box::pin(asked));
         assert!(runtime::timeout(PATIENCE, either).await.is_some(), "no progress: the move never got to {step:?}");
         (from, 1 - from)
     }

@@ -54,11 +54,18 @@ impl Site {
     }
 
     /// The records from `from` to `end` at one broker, which may be a follower: each one's offset, key and value.
-    pub async fn records(&self, id: usize, index: i32, from: i64, end: i64) -> Vec<(i64, Option<Bytes>, Option<Bytes>)> {
+    pub async fn records(
+        &self,
+        id: usize,
+        index: i32,
+        from: i64,
+        end: i64,
+    ) -> Vec<(i64, Option<Bytes>, Option<Bytes>)> {
         let (mut records, mut next) = (Vec::new(), from);
         while next < end {
             let partition = FetchPartition::default().with_partition(index).with_partition_max_bytes(1 << 20);
-            let listed = FetchTopic::default().with_topic(topic()).with_partitions(vec![partition.with_fetch_offset(next)]);
+            let listed =
+                FetchTopic::default().with_topic(topic()).with_partitions(vec![partition.with_fetch_offset(next)]);
             let request = FetchRequest::default().with_topics(vec![listed]);
             let fetch = async || {
                 let answer = self.try_call(id, &request, 12).await?.responses.pop()?.partitions.pop()?;
@@ -68,7 +75,8 @@ impl Site {
             };
             for (header, bytes) in batch::split(&wait_for("records", fetch).await) {
                 for record in batch::records(bytes).unwrap().iter() {
-                    let (key, value) = (record.key.map(Bytes::copy_from_slice), record.value.map(Bytes::copy_from_slice));
+                    let (key, value) =
+                        (record.key.map(Bytes::copy_from_slice), record.value.map(Bytes::copy_from_slice));
                     records.push((record.offset.0, key, value));
                 }
                 next = header.end().0;
@@ -142,7 +150,8 @@ impl Writer {
 
 async fn write(leader: &Connection, index: i32, acknowledged: &Cell<i64>, is_idempotent: bool) -> Option<()> {
     let first = acknowledged.get();
-    let send = |number| leader.send_version(&request(index, is_idempotent.then_some(number), None, Some(&value(number))), 9);
+    let send =
+        |number| leader.send_version(&request(index, is_idempotent.then_some(number), None, Some(&value(number))), 9);
     let sent: Vec<_> = (first..first + if is_idempotent { IN_FLIGHT } else { 1 }).map(send).collect();
     for (number, pending) in (first..).zip(sent) {
         let answer = &pending.ok()?.await.ok()?.responses[0].partition_responses[0];
