@@ -16,6 +16,8 @@ pub(in crate::shard) struct Departures(RefCell<BTreeMap<PartitionKey, Departure>
 #[derive(Clone, Copy)]
 struct Departure {
     cuts: Cuts,
+    /// A compaction that was under way may get further, but the new copy may have been read before it.
+    cleaned: Offset,
 }
 
 /// The truncations and restarts since the move began.
@@ -40,22 +42,29 @@ impl Shard {
         }
     }
 
+    /// A copy that has taken a value must also get its tombstone, so compaction waits until the move is over.
     pub(super) fn begin_departure(&self, key: PartitionKey) -> Size {
-        self.departures.0.borrow_mut().insert(key, Departure { cuts: Cuts::default() });
+        if let Some(partition) = self.partitions.borrow_mut().get_mut(&key) {
+            partition.is_compaction_held = true;
+            let cleaned = partition.replica.history.compaction.cleaned();
+            self.departures.0.borrow_mut().insert(key, Departure { cuts: Cuts::default(), cleaned });
+        }
         self.size(key)
     }
 
     pub(super) fn end_departure(&self, key: PartitionKey) {
         self.departures.0.borrow_mut().remove(&key);
         if let Some(partition) = self.partitions.borrow_mut().get_mut(&key) {
-            partition.is_draining = false;
+            (partition.is_compaction_held, partition.is_draining) = (false, false);
+            self.consider_compaction(key, partition);
         }
     }
 
     pub(super) fn snapshot(&self, key: PartitionKey) -> Result<Snapshot, MoveError> {
         let (partitions, departures) = (self.partitions.borrow(), self.departures.0.borrow());
         let (partition, departure) = partitions.get(&key).zip(departures.get(&key)).ok_or(MoveError::Gone)?;
-        let (replica, history) = (&partition.replica, partition.replica.history.clone());
+        let (replica, mut history) = (&partition.replica, partition.replica.history.clone());
+        history.compaction.reopen(departure.cleaned);
         Ok(Snapshot { log: replica.log(), committed: replica.committed(), history, cuts: departure.cuts })
     }
 

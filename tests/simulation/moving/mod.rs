@@ -219,6 +219,42 @@ fn the_new_copy_follows_a_truncation_of_the_source() {
 }
 
 #[test]
+fn a_copy_that_has_taken_a_value_gets_its_tombstone_and_compaction_then_goes_on() {
+    for (seed, is_cancelled) in (0..).zip([false, false, true]) {
+        tell(seed, Lone, &[("log.cleaner.backoff.ms", "50")], async move |site| {
+            let eager =
+                [("cleanup.policy", "compact"), ("delete.retention.ms", "100"), ("max.compaction.lag.ms", "100")];
+            site.create_topic(1, &eager).await;
+            let write = async |key: u8, value| site.produce(0, &request(0, None, Some(&[key]), value)).await.unwrap();
+            let await_keys = async |end, expected: Vec<u8>| {
+                let keys = async || {
+                    Vec::from_iter(site.records(0, 0, 0, end).await.iter().map(|it| it.1.as_ref().unwrap()[0]))
+                };
+                wait_for("compaction", async || (keys().await == expected).then_some(())).await;
+            };
+            for key in (0..30).flat_map(|key| [key, key]) {
+                write(key, Some(&[0; 10_000])).await;
+            }
+            await_keys(60, (0..30).collect()).await;
+
+            site.throttle(5000).await;
+            let (from, to) = site.move_until(0, Copied).await;
+            write(0, None).await;
+            write(30, Some(b"")).await;
+            seconds(30).await;
+            assert_eq!(site.records(0, 0, 0, 62).await.len(), 32, "a moving replica is not compacted");
+            let dir = if is_cancelled { from } else { to };
+            assert_eq!(site.wish(0, 0, dir).await, None);
+            assert_eq!(site.settled_dir(0, 0).await, dir);
+            if seed == 1 {
+                site.power_cycle(0);
+            }
+            await_keys(62, (1..=30).collect()).await;
+        });
+    }
+}
+
+#[test]
 fn a_wish_for_a_replica_that_is_not_here_yet_is_remembered() {
     tell(1, Lone, &[], async |site| {
         for index in 0..4 {
