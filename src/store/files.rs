@@ -58,9 +58,13 @@ impl Files {
         made
     }
 
+    /// The cleaner may give up a file before it has been made.
     pub async fn remove(&self, number: FileNumber) -> Result<(), StoreError> {
         self.open_for_reads.borrow_mut().retain(|(open, _)| *open != number);
-        fs::remove(&self.path(number)).await.during("remove", &self.path(number))
+        match fs::remove(&self.path(number)).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            removed => removed.during("remove", &self.path(number)),
+        }
     }
 
     /// Whoever writes holds the file's lock. A killed process keeps it until its writes have landed, so none of them

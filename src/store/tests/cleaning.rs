@@ -298,6 +298,37 @@ fn a_full_disk_gets_room_by_cleaning_and_resumes_unaided() {
 }
 
 #[test]
+fn a_pass_that_finds_no_room_or_is_dropped_at_any_step_leaves_no_file_and_the_store_running() {
+    on_a_host(async |host| {
+        let same = host.clone();
+        live(&host, async move {
+            let mut rig = Mixed::create(WIDE, 2, &[]).await;
+            rig.rounds(20, 15_000).await;
+            seconds(20).await;
+            let (before, store, replica) = (same.disk().used_bytes(), rig.store.clone(), rig.replicas[0]);
+            for step in 1..30 {
+                let mut pass = store.begin_pass().await;
+                let rewrite = std::pin::pin!(pass.rewrite(replica, Offset(0)..Offset(20), async |_| Revision::Keep));
+                let interrupt = std::pin::pin!(async {
+                    same.disk().after_operations(step / 2 + 1, "").await;
+                    if step % 2 == 0 {
+                        same.disk().fill();
+                        std::future::pending().await
+                    }
+                });
+                futures_util::future::select(rewrite, interrupt).await;
+                same.disk().heal();
+            }
+            seconds(3).await;
+            assert!(futures_util::FutureExt::now_or_never(&mut rig.running).is_none());
+            assert!(same.disk().used_bytes() <= before);
+            rig.assert_whole(20).await;
+        })
+        .await;
+    });
+}
+
+#[test]
 fn a_damaged_run_stays_where_it_is_and_the_rest_is_cleaned() {
     on_a_host(async |host| {
         live(&host, async {
