@@ -98,7 +98,9 @@ impl Key {
             Kind::List if items(value).any(str::is_empty) => return Err("an item of the list is empty".into()),
             Kind::List => {
                 let mut seen = std::collections::BTreeSet::new();
-                items(value).filter(|item| seen.insert(*item)).collect::<Vec<_>>().join(",")
+                // A directory that is there twice may be a typo for one that is missing, so the start refuses it.
+                let keeps_repeats = matches!(self.name, "log.dirs" | "log.dir");
+                items(value).filter(|item| seen.insert(*item) || keeps_repeats).collect::<Vec<_>>().join(",")
             }
             Kind::String | Kind::Class | Kind::Password => value.to_owned(),
         };

@@ -32,8 +32,8 @@ impl Files {
         self.dir.join(format!("{:010}.extent", file.0))
     }
 
-    pub fn list(&self) -> Result<Vec<FileNumber>, StoreError> {
-        let names = fs::list(&self.dir).during("list", &self.dir)?;
+    pub async fn list(&self) -> Result<Vec<FileNumber>, StoreError> {
+        let names = fs::list_aside(&self.dir).await.during("list", &self.dir)?;
         Ok(names.iter().filter_map(|name| name.strip_suffix(".extent")?.parse().ok().map(FileNumber)).collect())
     }
 

@@ -39,7 +39,7 @@ impl Store {
         // After a kill, the checkpoint that is read here may not be the one that a power cut would leave.
         fs::sync_dir(dir).await.during("sync", dir)?;
         let mut replay = Replay::from_checkpoint(&files, owner).await?;
-        let present = files.list()?;
+        let present = files.list().await?;
         if let Some(missing) = replay.files_in_use.iter().find(|file| present.binary_search(file).is_err()) {
             return Err(StoreError::Missing { path: files.path(*missing) });
         }

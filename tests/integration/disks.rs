@@ -1,7 +1,10 @@
 //! Several `log.dirs`. Disks that hang, die or are unmounted are simulated, in `src/server/tests/disks.rs`.
 
-use crate::harness::{Batch, Broker, Cluster, Load, files_under};
-use kafka_protocol::{ResponseError, messages::DescribeLogDirsRequest};
+use crate::harness::{Batch, Broker, Cluster, Load, files_under, topic_name};
+use kafka_protocol::{
+    ResponseError,
+    messages::{DescribeLogDirsRequest, ElectLeadersRequest, elect_leaders_request::TopicPartitions},
+};
 use std::{fs, path::Path};
 
 const PARTITIONS: i32 = 12;
@@ -121,7 +124,7 @@ fn a_directory_that_is_listed_twice_nested_copied_or_foreign_is_refused() {
 }
 
 #[test]
-fn a_directory_that_is_damaged_or_left_out_is_offline_alone_until_it_is_back() {
+fn a_directory_that_is_damaged_or_left_out_is_offline_alone_and_keeps_its_records() {
     let mut broker = filled(&[]);
     let (held, checkpoint) = (held_in(&broker, "b"), broker.directory("b/store-0/checkpoint"));
     broker.stop();
@@ -139,6 +142,10 @@ fn a_directory_that_is_damaged_or_left_out_is_offline_alone_until_it_is_back() {
 
     broker.use_directories(&["a", "b", "c"]);
     broker.restart();
+    let lost = TopicPartitions::default().with_topic(topic_name("t")).with_partitions(held);
+    broker
+        .client()
+        .call(2, &ElectLeadersRequest::default().with_election_type(1).with_topic_partitions(Some(vec![lost])));
     assert_holds(&broker, 0..PARTITIONS, 1);
     write_round(&broker, 1);
 }
