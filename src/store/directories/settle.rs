@@ -115,7 +115,8 @@ impl Directories {
         for Sibling { id, path, .. } in &lost {
             tracing::warn!(
                 "Directory {id}, last at {path}, is gone. Its replicas will be copied from other brokers; a partition \
-                 that had no other replica needs an unclean election, which keeps its records only if the directory is back by then"
+                 that had no other replica needs an unclean election, which keeps its records only if the \
+                 directory is back by then"
             );
         }
         for (slot, (verdict, sibling)) in self.slots.iter().zip(&verdicts) {
