@@ -27,6 +27,8 @@ use std::{
 };
 
 const LAST_SYNC_TIME_MAX: Duration = Duration::from_secs(1);
+/// For the kernel's workers to close the stores' files, where the end of the process may not.
+const CLOSING_TIME: Duration = Duration::from_millis(200);
 
 pub(super) struct ShardThreads {
     pub mailbox: Rc<Mailbox>,
@@ -90,6 +92,10 @@ impl ShardThreads {
         let mut unsynced = if self.has_fronts.get() { self.on_each(Front::stop).await.concat() } else { Vec::new() };
         // A shard that had settled may since have been sent writes by a front that had not.
         unsynced.extend(self.on_each(async |shard: Rc<Shard>| shard.settle(LAST_SYNC_TIME_MAX).await).await.concat());
+        self.on_each(async |shard: Rc<Shard>| shard.close().await).await;
+        if self.directories.data().any(|slot| !slot.is_online()) {
+            runtime::sleep(CLOSING_TIME).await;
+        }
         let (unsynced, synced): (Vec<_>, Vec<_>) =
             self.directories.data().filter(|slot| slot.is_online()).partition(|slot| unsynced.contains(&slot.id()));
         for path in unsynced.into_iter().map(|slot| slot.path.display()) {

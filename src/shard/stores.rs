@@ -132,4 +132,14 @@ impl Shard {
         };
         join_all(self.stores.iter().map(settle)).await.into_iter().flatten().collect()
     }
+
+    /// Ends all writing, and so closes the files that the stores have locked. A disk that hangs keeps this process from
+    /// ending, and the next one needs the other disks.
+    pub async fn close(&self) {
+        for owned in &self.stores {
+            owned.condition.set(Condition::Failed);
+            owned.condition_changed.notify_all();
+        }
+        runtime::yield_now().await;
+    }
 }
