@@ -189,3 +189,27 @@ fn more_keys_than_fit_in_memory_are_compacted() {
     wait_until("compaction", || client.list_offset("t", 0, 0) == Ok(40_000));
     assert!(offsets(&mut client, "t").into_iter().eq(40_000..KEYS + 40_000));
 }
+
+#[test]
+fn damage_stops_the_compaction_of_its_own_partition_alone() {
+    const MARKER: &[u8] = b"to be damaged";
+    let (mut broker, mut client) = start(&[], &[("cleanup.policy", "delete")]);
+    for record in ["a=1", "b=to be damaged", "a=2"] {
+        write(&mut client, keyed([record]));
+    }
+    await_rounds(&mut client, "first");
+    broker.stop();
+    for path in broker.files() {
+        let mut bytes = std::fs::read(&path).unwrap();
+        if let Some(at) = bytes.windows(MARKER.len()).position(|window| window == MARKER) {
+            bytes[at] ^= 1;
+            std::fs::write(&path, bytes).unwrap();
+        }
+    }
+    broker.launch();
+    let client = &mut broker.client();
+    set(client, "cleanup.policy", "compact");
+    wait_until("the failure", || broker.log().contains("Cannot compact t-0"));
+    await_rounds(client, "second");
+    assert_eq!(batch::decode(&client.fetch("t", 0, 2).records.unwrap())[0].records[0].value, Some(Bytes::from("2")));
+}
