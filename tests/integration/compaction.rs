@@ -98,7 +98,8 @@ fn the_newest_record_of_each_key_stays_as_it_was_in_every_codec() {
         assert_eq!((batch.records[0].timestamp, batch.records[0].value.clone()), (3000, Some(Bytes::from("kept"))));
     }
     broker.kill_and_restart();
-    assert_eq!(batches(&mut broker.client(), "t"), compacted);
+    // A kill before the checkpoint undoes the compaction, which is then done again.
+    wait_until("the same batches", || batches(&mut broker.client(), "t") == compacted);
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from .brokers import Broker
 from .clients import CLIENTS, JAVA, KCAT
@@ -34,6 +35,15 @@ def write(broker: Broker, topic: str) -> dict[str, str]:
     return lines
 
 
+def rewinds(group: Consumer, topic: str) -> bool:
+    """Most clients would start at the end. Kafka refuses the commit while it creates the groups' topic."""
+    try:
+        group.commit(offsets=[TopicPartition(topic, 0, 0)], asynchronous=False)
+    except KafkaException:
+        return False
+    return True
+
+
 def read_to_the_end(broker: Broker, keeps_tombstones: bool) -> str:
     topic = "compacted-kept" if keeps_tombstones else "compacted-gone"
     config = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
@@ -57,7 +67,7 @@ def read_to_the_end(broker: Broker, keeps_tombstones: bool) -> str:
             group = f"{topic}-{client.name}"
             groups[client] = Consumer({"bootstrap.servers": broker.address, "group.id": group})
             stack.callback(groups[client].close)
-            groups[client].commit(offsets=[TopicPartition(topic, 0, 0)], asynchronous=False)
+            wait_until("a coordinator", partial(rewinds, groups[client], topic))
             command = client.consumer(broker.address, topic, group)
             consumers.append(stack.enter_context(background(command, broker.home / group)))
 
