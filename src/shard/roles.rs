@@ -17,6 +17,8 @@ use std::sync::Arc;
 
 /// What a partition costs here and in the metadata.
 const PARTITION_BYTES: usize = 768;
+/// More than an ordinary slice holds: clients retry until a failover is done, and would leave it few turns.
+const ASSIGNMENTS_PER_TURN: usize = 1024;
 
 #[derive(Clone, Default)]
 pub(super) struct Orders {
@@ -45,9 +47,11 @@ impl Shard {
         }
         orders.discard.into_iter().for_each(|copy| self.discard(copy));
         let mut news = News::default();
-        for assignment in orders.assign {
+        for (count, assignment) in (1..).zip(orders.assign) {
             self.assign(assignment, &mut news);
-            runtime::pace().await;
+            if count % ASSIGNMENTS_PER_TURN == 0 {
+                runtime::pace().await;
+            }
         }
         news.tell(self);
         if brokers_changed {
