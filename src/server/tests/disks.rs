@@ -233,6 +233,25 @@ fn a_hung_metadata_disk_goes_offline_alone_and_delays_no_stop() {
 }
 
 #[test]
+fn a_lone_node_serves_its_other_disk_while_the_metadata_disk_hangs_and_exits_when_that_dies() {
+    on_seeds(3, LONE, async |site, node| {
+        let orders = Orders::create(site).await;
+        let (held, kept) = (orders.held_in(0, A).await, orders.held_in(0, B).await);
+        disk(site, A).hang();
+        for _ in 0..60 {
+            assert_eq!(orders.produce(0, kept[0], 8).await, Ok(()));
+            runtime::sleep(SECOND).await;
+        }
+        assert_eq!(orders.produce(0, held[0], 8).await, Err(KafkaStorageError));
+        disk(site, A).release();
+        orders.write_all().await;
+        orders.check().await;
+        disk(site, A).fail();
+        assert!(node.failure().await.contains(A));
+    });
+}
+
+#[test]
 fn a_lone_node_without_its_metadata_disk_founds_nothing_and_writes_nothing() {
     on_seeds(2, LONE, async |site, node| {
         let (orders, host) = (Orders::create(site).await, &site.hosts[0]);
