@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod quorum;
 mod serve;
+mod store;
 
 use clap::{Parser, Subcommand};
 use std::{error::Error, process::ExitCode};
@@ -30,6 +31,8 @@ enum Command {
     /// Inspect a stopped controller's metadata log, or recover a lost quorum from it
     #[command(subcommand)]
     Quorum(quorum::Command),
+    /// Inspect, verify or dump a stopped broker's data
+    Store(store::Args),
     /// Put a load on any Kafka-protocol cluster, check every record, and report throughput and latency
     Bench(Box<bench::Args>),
 }
@@ -41,7 +44,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
-            ExitCode::FAILURE
+            if error.is::<store::DamageFound>() { store::DamageFound::STATUS.into() } else { ExitCode::FAILURE }
         }
     }
 }
@@ -51,6 +54,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Serve(args) => serve::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Quorum(command) => quorum::run(command),
+        Command::Store(args) => store::run(args),
         Command::Bench(args) => bench::run(*args),
     }
 }

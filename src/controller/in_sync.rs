@@ -13,7 +13,7 @@ pub struct InSyncChange {
     pub key: PartitionKey,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: i32,
-    /// Each member with the broker epoch under which the leader saw it in sync (KIP-903).
+    /// Each member with the broker epoch under which the leader saw it in sync (KIP-903). With none, the leader resigns.
     pub in_sync: Vec<(BrokerId, i64)>,
 }
 
@@ -27,7 +27,9 @@ impl Controller {
                     {
                         return;
                     }
-                    if let Some(in_sync) = change.acceptable(draft.image, current) {
+                    if change.in_sync.is_empty() {
+                        draft.resign();
+                    } else if let Some(in_sync) = change.acceptable(draft.image, current) {
                         draft.set_in_sync(in_sync);
                     }
                     draft.touch();

@@ -20,6 +20,7 @@ mod placement;
 mod policy;
 mod reassignment;
 mod refusal;
+mod resignation;
 mod revision;
 mod spread;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod dial;
 mod hello;
 mod link;
+pub mod repair;
 pub mod replication;
 #[cfg(test)]
 mod tests;

@@ -27,6 +27,7 @@ mod member;
 mod messages;
 mod network;
 mod node;
+mod peek;
 mod pool;
 mod raft;
 mod recover;
@@ -38,6 +39,7 @@ mod voters;
 
 pub use error::QuorumError;
 pub use machine::Committed;
+pub use peek::peek_image;
 pub use recover::{Inspection, Survivor};
 pub use state::{Applied, NewVoter, NotLeader, QuorumState, ReplicaState, Term, VoterError};
 

@@ -30,6 +30,10 @@ impl File {
         Self::open_with(path, libc::O_RDWR | caching.flags()).await
     }
 
+    pub async fn open_to_read(path: &Path, caching: Caching) -> io::Result<Self> {
+        Self::open_with(path, libc::O_RDONLY | caching.flags()).await
+    }
+
     /// Creates a file, or empties the one that is there.
     pub async fn create(path: &Path, caching: Caching) -> io::Result<Self> {
         Self::open_with(path, libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC | caching.flags()).await

@@ -5,7 +5,7 @@ use super::front::Front;
 use crate::{
     api::{self, Context, fetch::Fetcher, produce},
     net::{Input, InputError, Link},
-    peer::replication::Hello,
+    peer::{repair, replication::Hello},
     protocol::{ProtocolError, RequestHeader},
     runtime::{self, Instant, net::Gather, sync::Signal},
     shard::LinkError,
@@ -175,11 +175,18 @@ impl Connection {
             self.shrink_pipeline(&mut input, PIPELINE_SIZE_MAX).await;
             let Some(frame) = input.frame(&self.link, limit).await? else { return Ok(()) };
             if std::mem::take(&mut is_first) {
-                if let Some(hello) = Hello::parse(&frame).filter(|_| *self.listener == shard.settings().peer_listener) {
+                let is_peers = *self.listener == shard.settings().peer_listener;
+                if let Some(hello) = Hello::parse(&frame).filter(|_| is_peers) {
                     drop((frame, input));
                     let hello = hello.map_err(LinkError::from)?;
                     front.release(self.standing.replace(Standing::Broker), self.peer);
                     return Ok(Box::pin(shard.follow_link(&self.link, hello)).await?);
+                }
+                if let Some(request) = repair::Request::parse(&frame).filter(|_| is_peers) {
+                    drop((frame, input));
+                    let request = request.map_err(LinkError::from)?;
+                    front.release(self.standing.replace(Standing::Broker), self.peer);
+                    return Ok(Box::pin(shard.serve_copies(&self.link, request)).await?);
                 }
                 if self.standing.get() == Standing::OnProbation {
                     return Ok(());

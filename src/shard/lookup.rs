@@ -165,16 +165,21 @@ impl Shard {
         ask(self.partitions.borrow().get(&key).ok_or(PartitionError::NotLeader)?)
     }
 
-    /// Logs a failed read, at most once a second, since consumers retry at once.
+    /// What a reader is told of a failed read.
     pub(super) fn report(&self, key: PartitionKey, error: ReadError) -> PartitionError {
-        if self.read_errors.allows() {
+        self.log_failed_read(key, &error);
+        match error {
+            ReadError::Damaged { offset, .. } => self.damage_error(key, offset),
+            ReadError::Disk(_) => PartitionError::Unreadable,
+        }
+    }
+
+    /// At most once a second, since readers retry at once. The repairer logs damage.
+    pub(super) fn log_failed_read(&self, key: PartitionKey, error: &ReadError) {
+        if matches!(error, ReadError::Disk(_)) && self.read_errors.allows() {
             let view = self.view.borrow();
             let topic = view.image.topic(&key.topic).map_or("a deleted topic", |topic| &topic.name);
             tracing::error!("cannot read partition {} of {topic}: {error}", key.index);
-        }
-        match error {
-            ReadError::Damaged { .. } => PartitionError::Damaged,
-            ReadError::Disk(_) => PartitionError::Unreadable,
         }
     }
 }

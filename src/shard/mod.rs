@@ -23,6 +23,7 @@ mod partition;
 mod placement;
 mod readers;
 mod recovery;
+mod repair;
 mod replication;
 mod retention;
 mod roles;
@@ -155,6 +156,8 @@ impl Shard {
         let _compacting = self.start_compacting();
         let _stores: Vec<_> =
             (0..self.stores.len()).map(|store| runtime::spawn(self.clone().run_store(store, report.clone()))).collect();
+        let _repairs: Vec<_> =
+            (0..self.stores.len()).map(|store| runtime::spawn(self.clone().keep_repairing(store))).collect();
         std::future::pending().await
     }
 }

@@ -50,6 +50,7 @@ impl Recovery {
             cache_bytes: memory.cache_bytes() / plan.stores_on_shard,
             cold_bytes: memory.cold_bytes() / plan.stores_on_shard,
             cleaner_bytes: memory.cleaner_bytes() / plan.stores_on_shard,
+            scrub_period: settings.scrub_period,
             is_rotational: plan.is_rotational,
             stores_on_disk: plan.stores_on_disk,
             padding_bytes_per_second: settings.padding_bytes_per_second / plan.stores_on_disk as u64,

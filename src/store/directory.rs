@@ -4,6 +4,10 @@
 //!   not count may be made afresh, and what it counts must be there.
 //! - Each identity has a copy of what the node knows of itself, so that it outlasts any one disk.
 
+mod stopped;
+
+pub use stopped::{StoppedDirectory, StoppedError};
+
 use super::{
     StoreError,
     envelope::{self, EnvelopeError, Format},

@@ -19,13 +19,18 @@ const LOCK_TRIES: usize = 3000;
 /// A store's directory.
 pub(super) struct Files {
     pub dir: PathBuf,
+    pub is_read_only: bool,
     /// The most recently used last.
     open_for_reads: RefCell<VecDeque<(FileNumber, File)>>,
 }
 
 impl Files {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.into(), open_for_reads: RefCell::default() }
+        Self { dir: dir.into(), is_read_only: false, open_for_reads: RefCell::default() }
+    }
+
+    pub fn read_only(dir: &Path) -> Self {
+        Self { is_read_only: true, ..Self::new(dir) }
     }
 
     pub fn path(&self, file: FileNumber) -> PathBuf {
@@ -72,7 +77,7 @@ impl Files {
     pub async fn open_exclusively(&self, number: FileNumber) -> Result<File, StoreError> {
         let path = self.path(number);
         let file = loop {
-            match File::open(&path, Caching::Direct).await.during("open", &path) {
+            match self.open(&path).await {
                 Err(error) if error.is_out_of_descriptors() => runtime::sleep(LOCK_PAUSE).await,
                 opened => break opened?,
             }
@@ -89,7 +94,7 @@ impl Files {
     pub async fn open_for_reads(&self, number: FileNumber) -> Result<File, StoreError> {
         let file = match self.take_open(number) {
             Some(file) => file,
-            None => File::open(&self.path(number), Caching::Direct).await.during("open", &self.path(number))?,
+            None => self.open(&self.path(number)).await?,
         };
         self.take_open(number);
         let mut open = self.open_for_reads.borrow_mut();
@@ -98,6 +103,20 @@ impl Files {
             open.pop_front();
         }
         Ok(file)
+    }
+
+    async fn open(&self, path: &Path) -> Result<File, StoreError> {
+        if !self.is_read_only {
+            return File::open(path, Caching::Direct).await.during("open", path);
+        }
+        match File::open_to_read(path, Caching::Direct).await {
+            // A copy may lie on a file system that has no direct I/O.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                File::open_to_read(path, Caching::Buffered).await
+            }
+            opened => opened,
+        }
+        .during("open", path)
     }
 
     fn take_open(&self, number: FileNumber) -> Option<File> {

@@ -6,6 +6,7 @@
 
 mod cache;
 mod cells;
+mod check;
 pub mod checkpoint;
 mod cleaner;
 mod cold;
@@ -24,12 +25,15 @@ mod gather;
 mod gauges;
 mod index;
 mod log;
+mod offline;
 mod read;
 mod recovery;
 mod relist;
 mod replay;
 mod reserve;
+mod salvage;
 mod scan;
+mod scrub;
 mod spares;
 mod state;
 mod syncer;
@@ -38,14 +42,16 @@ mod tests;
 mod traffic;
 mod windows;
 
+pub use check::{Finding, Flaw, FlawKind};
 pub use cleaner::{Lifetime, Pass, Revision, RewriteError, Stored, Stretch};
 pub use damage::{Prognosis, Spot};
 pub use directories::{Condition, Directories, Slot, unless_hung};
-pub use directory::{Directory, DirectoryError};
+pub use directory::{Directory, DirectoryError, StoppedDirectory, StoppedError};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
 pub use gauges::Gauges;
 pub use index::Retention;
+pub use offline::{Holding, StoppedStore};
 pub use read::{Cached, Limit};
 pub use replay::Recovered;
 pub use traffic::Traffic;
@@ -81,6 +87,8 @@ pub struct Options {
     pub is_rotational: bool,
     /// This one included. They share the disk's reserve.
     pub stores_on_disk: usize,
+    /// How often all that is live is checked, if at all.
+    pub scrub_period: Option<std::time::Duration>,
 }
 
 /// What a store asks of the shard that has it.
@@ -152,13 +160,14 @@ impl Store {
     pub async fn run(self: Rc<Self>, owner: impl Owner + 'static) -> StoreError {
         let owner: Rc<dyn Owner> = Rc::new(owner);
         self.cleaner.serve(&owner);
-        let [committer, syncer, keeper, checkpointer, cleaner] = [(); 5].map(|()| self.clone());
+        let [committer, syncer, keeper, checkpointer, cleaner, scrubber] = [(); 6].map(|()| self.clone());
         let jobs = [
             runtime::spawn(async move { committer.commit().await }),
             runtime::spawn(async move { syncer.keep_synced().await }),
             runtime::spawn(async move { keeper.keep_spares().await }),
             runtime::spawn(async move { checkpointer.keep_checkpoint(&*owner).await }),
             runtime::spawn(async move { cleaner.keep_clean().await }),
+            runtime::spawn(async move { scrubber.keep_scrubbing().await }),
         ];
         let (Err(error), ..) = select_all(jobs).await;
         error

@@ -40,15 +40,57 @@ impl Store {
         fs::sync_dir(dir).await.during("sync", dir)?;
         let mut replay = Replay::from_checkpoint(&files, owner).await?;
         let present = files.list().await?;
-        if let Some(missing) = replay.files_in_use.iter().find(|file| present.binary_search(file).is_err()) {
-            return Err(StoreError::Missing { path: files.path(*missing) });
+        replay.missing_files(&files, &present).next().map_or(Ok(()), Err)?;
+        let ending = replay.find_end(&files, &present).await?;
+        ending.check(&files)?;
+        replay.apply_unvouched(&files, ending.vouched)?;
+        if replay.cursor != ending.stop {
+            erase_frame(&files, replay.cursor).await?;
         }
-        let (stop, mut vouched) = replay.follow_log(&files).await?;
 
+        let mut free = Vec::new();
+        for (file, size, used) in ending.unused.into_iter().filter(|(file, ..)| !replay.files_in_use.contains(file)) {
+            if size == options.extent_bytes as usize {
+                free.push((file, used));
+            } else {
+                files.remove(file).await?;
+            }
+        }
+        let next_file = FileNumber(present.last().map_or(0, |last| last.0 + 1));
+        Ok(replay.into_store(options, files, Spares::new(options.extent_bytes, free, next_file)))
+    }
+}
+
+/// Where the log's frames stop following each other.
+pub(super) struct Ending {
+    pub stop: Cursor,
+    pub vouched: EntryNumber,
+    /// The files that the log did not lead to, each with its size and whether it has been an extent.
+    unused: Vec<(FileNumber, usize, bool)>,
+}
+
+impl Ending {
+    pub fn check(&self, files: &Files) -> Result<(), StoreError> {
+        if self.vouched > self.stop.entry {
+            let path = files.path(self.stop.extent.file);
+            return Err(StoreError::Damaged { path, offset: self.stop.offset, reason: "a frame is unreadable" });
+        }
+        Ok(())
+    }
+}
+
+impl<F: FnMut(Recovered<'_>)> Replay<F> {
+    pub fn missing_files(&self, files: &Files, present: &[FileNumber]) -> impl Iterator<Item = StoreError> {
+        let missing = self.files_in_use.iter().filter(|file| present.binary_search(file).is_err());
+        missing.map(|file| StoreError::Missing { path: files.path(*file) })
+    }
+
+    pub async fn find_end(&mut self, files: &Files, present: &[FileNumber]) -> Result<Ending, StoreError> {
+        let (stop, mut vouched) = self.follow_log(files).await?;
         // If a seal is what was lost, the evidence lies in a file that the log does not lead to.
         let mut unused = Vec::new();
-        for &file in present.iter().filter(|file| !replay.files_in_use.contains(file)) {
-            let mut scanner = Scanner::open(&files, file, replay.salt).await?;
+        for &file in present.iter().filter(|file| !self.files_in_use.contains(file)) {
+            let mut scanner = Scanner::open(files, file, self.salt).await?;
             let first = scanner.first_header().await?;
             if first.is_some_and(|first| first.first_entry > stop.entry) {
                 vouched = vouched.max(scanner.vouched_from(0).await?);
@@ -57,28 +99,15 @@ impl Store {
             scanner.sync().await?;
             unused.push((file, scanner.size, first.is_some()));
         }
-        if vouched > stop.entry {
-            let path = files.path(stop.extent.file);
-            return Err(StoreError::Damaged { path, offset: stop.offset, reason: "a frame is unreadable" });
-        }
-        replay.apply_unvouched(&files, vouched)?;
-        if replay.cursor != stop {
-            erase_frame(&files, replay.cursor).await?;
-        }
+        Ok(Ending { stop, vouched, unused })
+    }
 
-        let mut free = Vec::new();
-        for (file, size, used) in unused.into_iter().filter(|(file, ..)| !replay.files_in_use.contains(file)) {
-            if size == options.extent_bytes as usize {
-                free.push((file, used));
-            } else {
-                files.remove(file).await?;
-            }
-        }
-        let next_file = FileNumber(present.last().map_or(0, |last| last.0 + 1));
-        let Replay { salt, extent_start, cursor, replicas, next_replica, current, leases, .. } = replay;
+    pub fn into_store(self, options: Options, files: Files, spares: Spares) -> Rc<Store> {
+        let Self { salt, extent_start, cursor, replicas, next_replica, current, leases, damage, .. } = self;
         let log = Log::resume(salt, extent_start, cursor, options.cache_bytes);
-        let spares = Spares::new(options.extent_bytes, free, next_file);
-        Ok(Self::new(options, files, State::new(log, replicas, next_replica, (current, leases), spares)))
+        let store = Store::new(options, files, State::new(log, replicas, next_replica, (current, leases), spares));
+        damage.into_iter().for_each(|(replica, offsets)| store.note_damage(replica, offsets));
+        store
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     extents::{Files, Lease, Leases},
     format::{Cursor, Entry, EntryNumber, FileNumber, Located, Payload, ReplicaId},
     index::{ReplicaIndex, Run},
+    salvage::Salvage,
     scan::{ScannedFrame, Scanner},
 };
 use crate::{
@@ -19,7 +20,10 @@ use crate::{
     types::{LeaderEpoch, Offset, PartitionKey},
 };
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ops::Range,
+};
 
 /// What the owner needs to rebuild its replicas' state, in the log's order.
 pub enum Recovered<'a> {
@@ -70,6 +74,10 @@ pub(super) struct Replay<F> {
 
     /// Frames that no later one has vouched for yet.
     unvouched: VecDeque<ScannedFrame>,
+    /// The batches and runs that failed their checksums.
+    pub damage: Vec<(ReplicaId, Range<Offset>)>,
+    /// For the offline tools.
+    pub salvage: Option<Salvage>,
 }
 
 impl<F: FnMut(Recovered<'_>)> Replay<F> {
@@ -117,6 +125,8 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                         files_in_use,
 
                         unvouched,
+                        damage: Vec::new(),
+                        salvage: None,
                     });
                 }
                 Record::Start { .. } => return Err(unreadable(EnvelopeError::Damaged)),
@@ -167,6 +177,9 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
     fn apply(&mut self, files: &Files, frame: &ScannedFrame) -> Result<(), StoreError> {
         let damaged = |offset, reason| StoreError::Damaged { path: files.path(frame.at.extent.file), offset, reason };
         for (number, (entry, offset, bytes)) in (frame.at.entry.0..).map(EntryNumber).zip(frame.entries()) {
+            if self.salvage.as_mut().is_some_and(|salvage| !salvage.prepare(&mut self.replicas, entry, bytes)) {
+                continue;
+            }
             let is_news = |id| self.as_of.get(&id).is_none_or(|reflected| number >= *reflected);
             match entry {
                 Entry::Mark | Entry::Seal { .. } => {}
@@ -187,14 +200,7 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                     let Some(index) = self.replicas.get_mut(&id) else { continue };
                     index.unlisted.push(Located { batch, offset });
                     let header = batch.verify(bytes);
-                    if header.is_none() {
-                        let (key, path) = (index.key, files.path(frame.at.extent.file));
-                        let at = batch.base_offset;
-                        tracing::error!(
-                            "offset {at} of partition {key} is damaged in {}, near byte {offset}",
-                            path.display()
-                        );
-                    }
+                    self.damage.extend(header.is_none().then(|| (id, batch.base_offset..batch.end())));
                     if is_news(id) {
                         let (base_offset, leader_epoch) = (batch.base_offset, batch.leader_epoch);
                         (self.owner)(Recovered::Batch { id, base_offset, leader_epoch, header });
@@ -204,6 +210,8 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                     if let Some(index) = self.replicas.get_mut(&replica) {
                         index.listed(&self.current, offset, payload, written_ms);
                         index.unlisted.shrink_to_fit();
+                        let damaged = index.runs.back().filter(|_| Payload::of(bytes) != payload);
+                        self.damage.extend(damaged.map(|run| (replica, run.summary.base_offset..run.summary.end)));
                     }
                 }
                 Entry::LogStart { replica, start } => {
@@ -221,7 +229,10 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                     index.restart(start);
                     if is_news(id) {
                         if Payload::of(bytes) != payload {
-                            return Err(damaged(offset, "a replica's state is unreadable"));
+                            let fault = damaged(offset, "a replica's state is unreadable");
+                            let Some(salvage) = &mut self.salvage else { return Err(fault) };
+                            salvage.faults.push(fault);
+                            continue;
                         }
                         (self.owner)(Recovered::Restarted { id, start, state: bytes });
                     }
@@ -231,11 +242,14 @@ impl<F: FnMut(Recovered<'_>)> Replay<F> {
                 }
             }
         }
-        self.cursor = frame.next();
-        if self.cursor.extent != frame.at.extent {
-            (self.extent_start, self.current) = (self.cursor, self.leases.lease(self.cursor.extent));
-            self.files_in_use.insert(self.cursor.extent.file);
-        }
+        self.move_to(frame.next());
         Ok(())
+    }
+
+    pub fn move_to(&mut self, cursor: Cursor) {
+        if std::mem::replace(&mut self.cursor, cursor).extent != cursor.extent {
+            (self.extent_start, self.current) = (cursor, self.leases.lease(cursor.extent));
+            self.files_in_use.insert(cursor.extent.file);
+        }
     }
 }

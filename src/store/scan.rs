@@ -20,6 +20,7 @@ pub(super) struct Scanner {
     salt: u64,
     pub path: PathBuf,
     file: File,
+    is_read_only: bool,
     pub size: usize,
     /// What was read last, and from where.
     window: (usize, Bytes),
@@ -57,12 +58,12 @@ impl Scanner {
     pub async fn open(files: &Files, number: FileNumber, salt: u64) -> Result<Self, StoreError> {
         let (file, path) = (files.open_exclusively(number).await?, files.path(number));
         let size = file.size().during("measure", &path)? as usize / BLOCK * BLOCK;
-        Ok(Self { salt, path, file, size, window: (0, Bytes::new()) })
+        Ok(Self { salt, path, file, is_read_only: files.is_read_only, size, window: (0, Bytes::new()) })
     }
 
     /// After a kill, what can be read may not be on the medium yet.
     pub async fn sync(&self) -> Result<(), StoreError> {
-        self.file.sync().await.during("sync", &self.path)
+        if self.is_read_only { Ok(()) } else { self.file.sync().await.during("sync", &self.path) }
     }
 
     /// The frame at `at`, if it follows the one before and its table is sound.
@@ -81,6 +82,17 @@ impl Scanner {
     /// The header of the file's first frame, whichever use of the file it is from.
     pub async fn first_header(&mut self) -> Result<Option<FrameHeader>, StoreError> {
         self.header(0, BLOCK).await
+    }
+
+    /// The header of the next frame of the same extent, past the unreadable one at `at`.
+    pub async fn header_after(&mut self, at: Cursor) -> Result<Option<FrameHeader>, StoreError> {
+        for offset in (at.offset as usize + BLOCK..self.size).step_by(BLOCK) {
+            let header = self.header(offset, READ_BYTES).await?;
+            if header.is_some_and(|header| header.extent == at.extent.id && header.first_entry > at.entry) {
+                return Ok(header);
+            }
+        }
+        Ok(None)
     }
 
     /// The furthest that any frame from `offset` on says the log was durable. Such frames are evidence, never data.

@@ -10,6 +10,7 @@ mod cleaner;
 mod cluster;
 mod compaction;
 mod configs;
+mod damage;
 mod disks;
 mod fetch;
 mod groups;

@@ -137,7 +137,7 @@ fn damage_is_reported_and_contained(batches: i64, offset: i64, stop: fn(&mut Bro
         next += batches.len() as i64;
     }
     assert_eq!(next, offset);
-    assert!(broker.log().contains(file.file_name().unwrap().to_str().unwrap()), "the log names the file");
+    wait_until("the log to name the file", || broker.log().contains(file.file_name().unwrap().to_str().unwrap()));
 
     assert_eq!(verify(&mut client, 1, offset + 1), batches);
     assert_eq!(verify(&mut client, 2, 0), batches);

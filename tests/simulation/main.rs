@@ -18,6 +18,7 @@ mod history;
 mod moving;
 mod partition;
 mod producer;
+mod repairs;
 mod rot;
 mod run;
 mod seeds;

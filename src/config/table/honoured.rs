@@ -92,6 +92,8 @@ pub(super) fn keys() -> Vec<Key> {
             .does("How often the stores are compared. An imbalance must last for eleven intervals."),
         key("store.balance.hot.bytes.per.second", Long).or("16777216").min(1)
             .does("A shard or disk that writes less is never too hot."),
+        key("store.scrub.interval.ms", Long).or("604800000").between(0, 1 << 40)
+            .does("How often every stored batch is read and checked, with spare bandwidth. 0 turns that off."),
         key("socket.request.max.bytes", Int).or("104857600").min(1)
             .does("The largest request. A larger one closes its connection."),
         key("fetch.max.bytes", Int).or("57671680").min(1024)

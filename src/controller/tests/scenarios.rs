@@ -20,6 +20,7 @@ scenarios! {
     wiped_fenced_and_stopping_brokers_cannot_join
     the_last_replica_standing_does_not_lead_after_a_crash
     a_restarted_leader_gets_a_new_epoch
+    a_leader_resigns_only_to_a_complete_replica
     a_power_cut_of_all_nodes_heals
     an_election_waits_a_bounded_time
     a_wiped_broker_never_leads

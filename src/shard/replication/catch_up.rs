@@ -86,7 +86,7 @@ impl Shard {
                     }
                 }
                 Some(Err(error)) => {
-                    self.report(tag.key, error);
+                    self.log_failed_read(tag.key, &error);
                     member.stream.rest();
                 }
             }

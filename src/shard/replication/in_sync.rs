@@ -93,6 +93,15 @@ impl Shard {
         }
     }
 
+    /// Asks the controller, once, to give a partition that is led here to another replica.
+    pub(in crate::shard) fn resign(&self, key: PartitionKey) {
+        let mut partitions = self.partitions.borrow_mut();
+        let Some(leader) = partitions.get_mut(&key).and_then(Partition::leader) else { return };
+        let (leader_epoch, partition_epoch) = (leader.epoch, leader.partition_epoch);
+        let change = InSyncChange { key, leader_epoch, partition_epoch, in_sync: Vec::new() };
+        self.mailbox.send(Address::CONTROL, |proposer: Rc<Proposer>| runtime::spawn(proposer.0(vec![change])).detach());
+    }
+
     fn proposal(&self, key: PartitionKey) -> Option<InSyncChange> {
         let (image, mut partitions) = (self.image.borrow(), self.partitions.borrow_mut());
         let leader = partitions.get_mut(&key)?.leader()?;

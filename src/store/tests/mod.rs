@@ -6,7 +6,9 @@ mod crashes;
 mod cuts;
 mod damage;
 mod model;
+mod offline;
 mod reads;
+mod scrub;
 mod space;
 
 use super::*;
@@ -35,6 +37,7 @@ pub(super) const OPTIONS: Options = Options {
     padding_bytes_per_second: 64 << 20,
     is_rotational: false,
     stores_on_disk: 1,
+    scrub_period: None,
 };
 const KEY: PartitionKey = PartitionKey { topic: TopicId(1), index: 0 };
 const ONE_BATCH: Limit = Limit { bytes: 0, at_least_one: true };
