@@ -5,6 +5,8 @@ use crate::runtime::{self, net::Gather, sync::Budget};
 use std::{cell::RefCell, io, time::Duration};
 
 const SPARES_MAX: usize = 256;
+/// The kernel takes well under 100 µs over this much.
+const SLICE_BYTES: usize = 128 << 10;
 /// After this long, a reply stops referring to the cache and keeps a copy.
 const REFERENCE_TIME_MAX: Duration = Duration::from_millis(250);
 
@@ -31,11 +33,20 @@ impl Output {
         gather
     }
 
-    pub async fn send(&self, link: &Link, mut gather: Gather) -> io::Result<()> {
+    pub fn send(&self, link: &Link, gather: Gather) -> impl Future<Output = io::Result<()>> {
+        self.send_sliced(link, gather, || std::future::ready(false))
+    }
+
+    /// Awaits `give_way` before each send, and sends only a slice if that gives true.
+    pub async fn send_sliced(&self, link: &Link, mut gather: Gather, give_way: impl AsyncFn() -> bool) -> io::Result<()> {
         let mut grant = self.budget.force(gather.len());
         let mut stalled_at = None;
         while !gather.is_empty() {
-            if link.socket.send_some(&mut gather).await? {
+            let took_all = match give_way().await {
+                true => Box::pin(link.socket.send_front(&mut gather, SLICE_BYTES)).await?,
+                false => link.socket.send_some(&mut gather).await?,
+            };
+            if took_all {
                 continue;
             }
             let now = runtime::now();

@@ -83,6 +83,9 @@ impl Gather {
         }
         let mut front = Self::default();
         for (_, bytes) in self.references.iter().take(pieces_max) {
+            if bytes_max == 0 {
+                break;
+            }
             let length = bytes.len().min(bytes_max);
             front.push_reference(bytes.slice(..length));
             bytes_max -= length;

@@ -117,6 +117,14 @@ impl Socket {
         }
     }
 
+    /// As `send_some`, offering only the first `bytes_max`.
+    pub async fn send_front(&self, gather: &mut Gather, bytes_max: usize) -> io::Result<bool> {
+        let mut front = gather.share_front(bytes_max, PIECES_MAX);
+        let (offered, took_all) = (front.len(), self.send_some(&mut front).await?);
+        gather.advance(offered - front.len());
+        Ok(took_all)
+    }
+
     /// Leaves `gather` empty, to be filled again.
     pub async fn send_all(&self, gather: &mut Gather) -> io::Result<()> {
         while !gather.is_empty() {

@@ -212,7 +212,8 @@ impl Connection {
             self.is_answering.set(true);
             // A request waits for memory in its receive buffer, where it is counted and holds back further input.
             memory.output.has_room().await;
-            let reply = if header.api_key == ApiKey::Fetch {
+            let is_fetch = header.api_key == ApiKey::Fetch;
+            let reply = if is_fetch {
                 let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard, &self.listener)));
                 let fetch = fetcher.begin(&header, body)?;
                 drop(frame);
@@ -227,7 +228,8 @@ impl Connection {
             };
             self.is_answering.set(false);
             self.link.active_at.set(runtime::now());
-            front.output.send(&self.link, reply).await?;
+            let is_cold = is_fetch && fetcher.as_ref().is_some_and(|fetcher| fetcher.is_cold());
+            front.output.send_sliced(&self.link, reply, async || is_cold && Box::pin(shard.give_way()).await).await?;
         }
     }
 

@@ -2,14 +2,15 @@
 
 use super::{Marks, PartitionError, Shard, readers::ReaderId};
 use crate::{
-    store::{Cached, Limit},
+    store::{Cached, Limit, Want},
     types::{LeaderEpoch, Offset, PartitionKey},
 };
 use bytes::Bytes;
 use futures_util::future::join_all;
 use std::ops::Range;
 
-const COLD_READS_MAX: usize = 64;
+/// The partitions that one read from a store's disk chooses among.
+const COLD_READS_MAX: usize = 4096;
 /// Once the limit is this near, the partitions that are left wait for the next collection.
 const ROOM_BYTES_MIN: usize = crate::batch::HEADER_BYTES;
 
@@ -51,12 +52,19 @@ pub struct Collected {
     pub has_more: bool,
     /// The pieces should be copied, since slow sockets hold much of the cache.
     pub is_pinned: bool,
+    /// It had to read from a disk.
+    pub is_cold: bool,
 }
 
+/// What one store's disk is asked for.
+#[derive(Default)]
 struct ColdRead {
-    report: usize,
-    cursor: Cursor,
-    limit: Limit,
+    store: usize,
+    /// What its first partitions would have had. The store shares it out among all of them.
+    bytes_max: usize,
+    wants: Vec<Want>,
+    /// For each want, with the index of its report.
+    cursors: Vec<(usize, Cursor)>,
 }
 
 impl Shard {
@@ -70,11 +78,15 @@ impl Shard {
     ) -> Box<Collected> {
         self.unwatch(id, out.unwatch.drain(..));
         self.watch(id, out.watch.drain(..));
+        if out.is_cold {
+            Box::pin(self.give_way()).await;
+        }
         let cold = self.collect_cached(id, bytes_max, &mut out);
         if arm {
             self.arm(id, 1);
         }
-        if !cold.is_empty() {
+        out.is_cold = !cold.is_empty();
+        if out.is_cold {
             Box::pin(self.collect_cold(id, cold, &mut out)).await;
         }
         out.is_pinned = self.stores.iter().any(|owned| owned.store.is_pinned());
@@ -83,11 +95,11 @@ impl Shard {
 
     fn collect_cached(&self, id: ReaderId, bytes_max: usize, out: &mut Collected) -> Vec<ColdRead> {
         let (mut readers, mut partitions) = (self.readers.borrow_mut(), self.partitions.borrow_mut());
-        let reader = readers.get_mut(&id).expect("made by `watch`");
+        let Some(reader) = readers.get_mut(&id) else { return Vec::new() };
         (reader.fresh_bytes, reader.wanted_bytes) = (0, None);
         let failed = |(slot, error)| Report { slot, marks: Err(error), pieces: 0..0, bytes: 0, available_bytes: 0 };
         out.reports.extend(std::mem::take(&mut reader.failed).into_values().map(failed));
-        let (mut cold, mut passed_over, mut taken) = (Vec::new(), Vec::new(), 0);
+        let (mut cold, mut passed_over, mut taken) = (Vec::<ColdRead>::new(), Vec::new(), 0);
         reader.ready.sort_unstable_by_key(|(rank, _)| *rank);
         reader.ready.dedup();
         for (rank, key) in reader.ready.drain(..) {
@@ -108,18 +120,29 @@ impl Shard {
                 (Ok(marks), Some((store, replica))) if (log.start..marks.high_watermark).contains(&cursor.offset) => {
                     let room = bytes_max.saturating_sub(taken);
                     let limit = Limit { bytes: room.min(cursor.bytes_max as usize), at_least_one: taken == 0 };
-                    let has_room = taken == 0 || (room >= ROOM_BYTES_MIN && cold.len() < COLD_READS_MAX);
-                    let offsets = cursor.offset..marks.high_watermark;
-                    match has_room
-                        .then(|| self.stores[store].store.read_cached(replica, offsets, limit, &mut out.pieces))
-                    {
+                    let (offsets, log) = (cursor.offset..marks.high_watermark, &self.stores[store].store);
+                    let known = cold.iter().position(|read| read.store == store);
+                    let found = if known.is_some_and(|at| cold[at].wants.len() == COLD_READS_MAX) {
+                        None
+                    } else if taken == 0 || room >= ROOM_BYTES_MIN {
+                        Some(log.read_cached(replica, offsets.clone(), limit, &mut out.pieces))
+                    } else {
+                        // Its batches may lie between those of the partitions before it.
+                        known.filter(|_| log.is_cold(replica, cursor.offset)).map(|_| Cached::Miss { about_bytes: 0 })
+                    };
+                    match found {
                         Some(Cached::Hit { bytes: read @ 1.., is_all }) => {
                             (bytes, taken) = (read, taken + read);
                             available_bytes = if is_all { read } else { read.max(cursor.bytes_max as usize) };
                         }
                         Some(Cached::Miss { about_bytes }) => {
                             taken += about_bytes.max(1);
-                            cold.push(ColdRead { report: out.reports.len(), cursor, limit });
+                            cold.extend(known.is_none().then(|| ColdRead { store, ..ColdRead::default() }));
+                            let (last, limit) = (cold.len() - 1, Limit { bytes: cursor.bytes_max as usize, ..limit });
+                            let read = &mut cold[known.unwrap_or(last)];
+                            read.bytes_max += about_bytes;
+                            read.wants.push(Want { replica, offsets, limit });
+                            read.cursors.push((out.reports.len(), cursor));
                         }
                         Some(Cached::Hit { .. } | Cached::Unwritten) | None => {
                             partition.watchers[at].is_ready = true;
@@ -143,30 +166,45 @@ impl Shard {
     }
 
     async fn collect_cold(&self, id: ReaderId, cold: Vec<ColdRead>, out: &mut Collected) {
-        let reads = cold
-            .iter()
-            .map(|read| self.read_within(read.cursor.key, read.cursor.offset, read.limit, read.cursor.from_follower));
-        for (read, batches) in cold.iter().zip(join_all(reads).await) {
-            let report = &mut out.reports[read.report];
-            match batches {
-                // Its first batch is over the limit. Next time it comes early enough to be exempt.
-                Ok(batches) if batches.is_empty() => {
-                    out.has_more = true;
-                    if self.readers.borrow().contains_key(&id) {
-                        self.watch(id, [read.cursor].into_iter());
+        let read = async |ColdRead { store, bytes_max, wants, .. }: &ColdRead| {
+            let owned = &self.stores[*store];
+            owned.while_online(owned.store.read_many(wants, *bytes_max)).await
+        };
+        let found = join_all(cold.iter().map(read)).await;
+        let mut unserved = Vec::new();
+        for (read, found) in cold.iter().zip(found) {
+            let mut found = found.map(Vec::into_iter);
+            for &(report, cursor) in &read.cursors {
+                let report = &mut out.reports[report];
+                let batches = found.as_mut().and_then(Iterator::next).ok_or(PartitionError::Offline);
+                match batches.and_then(|batches| batches.map_err(|error| self.report(cursor.key, error))) {
+                    // It keeps its rank, so it comes earlier next time. If its offset has gone, it hears so then.
+                    Ok(batches) if batches.is_empty() => unserved.push(cursor),
+                    Ok(mut batches) => {
+                        report.bytes = batches.iter().map(Bytes::len).sum();
+                        report.available_bytes = report.bytes.max(cursor.bytes_max as usize);
+                        report.pieces = out.pieces.len()..out.pieces.len() + batches.len();
+                        out.pieces.append(&mut batches);
                     }
-                }
-                Ok(mut batches) => {
-                    report.bytes = batches.iter().map(Bytes::len).sum();
-                    report.available_bytes = report.bytes.max(read.cursor.bytes_max as usize);
-                    report.pieces = out.pieces.len()..out.pieces.len() + batches.len();
-                    out.pieces.append(&mut batches);
-                }
-                Err(error) => {
-                    report.marks = Err(error);
-                    self.unwatch(id, [read.cursor.key]);
+                    Err(error) => {
+                        report.marks = Err(error);
+                        self.unwatch(id, [cursor.key]);
+                    }
                 }
             }
         }
+        out.has_more |= !unserved.is_empty();
+        if self.readers.borrow().contains_key(&id) {
+            self.watch(id, unserved.into_iter());
+        }
+        self.give_way().await;
+    }
+
+    /// For the steps of serving a backlog. If commits here are so fast that those would delay them, it waits for a moment
+    /// between two, and says so.
+    pub async fn give_way(&self) -> bool {
+        let Some(owned) = self.stores.iter().find(|owned| owned.store.has_fast_commits()) else { return false };
+        owned.store.give_way().await;
+        true
     }
 }

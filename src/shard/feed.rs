@@ -142,6 +142,10 @@ impl Feed {
         self.owners[self.asked[number]].1.as_deref().expect("it has answered")
     }
 
+    pub fn is_cold(&self) -> bool {
+        (0..self.answer_count()).any(|number| self.answer(number).is_cold)
+    }
+
     pub fn release(&mut self) {
         for answer in self.asked.drain(..) {
             if let Some(answer) = &mut self.owners[answer].1 {

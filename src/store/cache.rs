@@ -56,6 +56,10 @@ impl Cache {
         self.current.frames += 1;
     }
 
+    pub fn start(&self) -> Option<Position> {
+        self.frames.front().map(|(start, _)| *start)
+    }
+
     /// The frame that holds `at`, and where in it that is.
     #[inline]
     pub fn find(&self, at: Position) -> Option<(&Bytes, usize)> {

@@ -1,38 +1,35 @@
-//! Reads from the disk. Every batch is verified, and each read is followed by one ahead.
+//! Reads from the disk, for one replica or many at once. Every batch is verified each time it is served, and each read
+//! is followed by one ahead, of what the same reader will want next.
 
 use super::{
-    Limit, ReadError, Store,
-    error::IoContext,
+    Limit, ReadError, Store, StoreError,
     extents::Lease,
-    format::{Located, Position, ReplicaId},
+    format::{Position, ReplicaId},
+    gate::Priority,
+    gather::{Gathered, PACE_ITEMS, Piece, is_open_failure},
     index::Run,
+    pieces::Pieces,
+    plan::{Leg, Pick, Plan, Round, Routes, Want},
     read::Cached,
-    windows::Window,
+    windows::{Held, Needs, Shares, Span},
 };
 use crate::{
     batch::crc32c,
-    runtime::{self, BLOCK},
+    runtime::{self, aligned_buffer},
     types::Offset,
 };
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use std::{
-    ops::{ControlFlow, Range},
-    rc::Rc,
-};
+use std::{ops::Range, rc::Rc};
 
-const WINDOW_BYTES_MAX: usize = 4 << 20;
-const WINDOW_BATCHES_MAX: usize = 8192;
-/// Reading through a gap of this size costs less than a second read.
-const GAP_BYTES_MAX: u32 = 16 << 10;
-const SPAN_BYTES_MAX: u32 = 256 << 10;
-const SPANS_IN_FLIGHT: usize = 8;
+/// A lone want is read this many times its limit ahead, since the limit is small beside what a disk can have in flight.
+const LONE_AHEAD: usize = 4;
+const PACE_BYTES: usize = 32 << 10;
 
-/// Batches that one read brings in.
-struct Span {
-    lease: Lease,
-    bytes: Range<u32>,
-    batches: Vec<Located>,
+/// Why a want got nothing.
+pub(super) enum Missed {
+    Failed(ReadError),
+    /// It failed at a place that the cleaner or a repair has replaced since.
+    Moved,
 }
 
 impl Store {
@@ -45,220 +42,251 @@ impl Store {
         limit: Limit,
     ) -> Result<Vec<Bytes>, ReadError> {
         let (cuts, mut out) = (self.cuts(replica), Vec::new());
-        self.window_loaded.until(|| !self.windows.borrow().loading.contains(&(replica, offsets.start))).await;
-        loop {
-            if self.cuts(replica) != cuts || !self.holds(replica, offsets.start) {
-                return Ok(out);
-            }
+        while self.cuts(replica) == cuts && self.holds(replica, offsets.start) {
             match self.read_cached(replica, offsets.clone(), limit, &mut out) {
-                Cached::Hit { .. } => return Ok(out),
+                Cached::Hit { .. } => break,
                 Cached::Unwritten => self.frame_closed().await,
-                Cached::Miss { .. } => break,
+                Cached::Miss { .. } => {
+                    let want = Want { replica, offsets: offsets.clone(), limit };
+                    match Box::pin(self.read_round(&[want], limit.bytes)).await.remove(0) {
+                        Ok(batches) => return Ok(batches),
+                        Err(Missed::Failed(error)) => return Err(error),
+                        Err(Missed::Moved) => {}
+                    }
+                }
             }
-        }
-        if let Some(window) = self.unless_cut(replica, self.load(replica, offsets.clone(), limit)).await?.flatten() {
-            self.serve(replica, &window, offsets, limit, &mut out);
         }
         Ok(out)
     }
 
-    /// The first offset in `offsets` of the first batch that has a timestamp at or after `time_ms`.
-    pub async fn find_time(
-        &self,
-        replica: ReplicaId,
-        offsets: Range<Offset>,
-        time_ms: i64,
-    ) -> Result<Option<Offset>, ReadError> {
-        let mut found = None;
-        let visit = |_: &Lease, Located { batch, .. }| {
-            found = (batch.max_timestamp >= time_ms).then_some(batch.base_offset.max(offsets.start));
-            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    /// Reads up to `bytes_max` in all from the disk, choosing what lies together, so some wants may get nothing. Those
+    /// should come first next time. Each gets its batches up to the first that is damaged, which is an error only if it
+    /// is the very first.
+    pub async fn read_many(self: &Rc<Self>, wants: &[Want], bytes_max: usize) -> Vec<Result<Vec<Bytes>, ReadError>> {
+        let outcome = |read| match read {
+            Ok(batches) => Ok(batches),
+            Err(Missed::Failed(error)) => Err(error),
+            Err(Missed::Moved) => Ok(Vec::new()),
         };
-        let walk = self.walk(replica, offsets.clone(), |run| run.summary.max_timestamp >= time_ms, visit);
-        Ok(self.unless_cut(replica, walk).await?.and(found))
+        self.read_round(wants, bytes_max).await.into_iter().map(outcome).collect()
     }
 
-    /// The greatest timestamp of the batches in `offsets`.
-    pub async fn greatest_time(&self, replica: ReplicaId, offsets: Range<Offset>) -> Result<Option<i64>, ReadError> {
-        let (mut of_runs, mut of_batches) = (None, None);
-        let needs_list = |Run { summary, .. }: &Run| {
-            let whole = !summary.is_cut && offsets.start <= summary.base_offset && summary.end <= offsets.end;
-            of_runs = of_runs.max(whole.then_some(summary.max_timestamp));
-            !whole
-        };
-        let visit = |_: &Lease, Located { batch, .. }| {
-            of_batches = of_batches.max(Some(batch.max_timestamp));
-            ControlFlow::Continue(())
-        };
-        let walk = self.walk(replica, offsets.clone(), needs_list, visit);
-        Ok(self.unless_cut(replica, walk).await?.and(of_runs.max(of_batches)))
-    }
-
-    pub(super) fn read_ahead(self: &Rc<Self>, replica: ReplicaId, offsets: Range<Offset>, bytes: usize) {
-        let (key, limit) = ((replica, offsets.start), Limit { bytes: bytes.min(WINDOW_BYTES_MAX), at_least_one: true });
-        let state = self.state.borrow();
-        let Some(index) = state.replicas.get(&replica).filter(|_| !offsets.is_empty()) else { return };
-        let in_chunks = state.read_chunks(index, &offsets, Limit { bytes: 0, ..limit }, &mut Vec::new()).is_some();
-        let mut windows = self.windows.borrow_mut();
-        if in_chunks
-            || windows.window(replica, offsets.start).is_some()
-            || !windows.has_room(limit.bytes)
-            || !windows.loading.insert(key)
-        {
-            return;
-        }
-        let store = self.clone();
-        let load = async move {
-            // A failure is reported when a reader gets there.
-            let window = store.unless_cut(replica, store.load(replica, offsets, limit)).await.ok().flatten().flatten();
-            let mut windows = store.windows.borrow_mut();
-            windows.loading.remove(&key);
-            window.into_iter().for_each(|window| windows.insert_window(replica, window));
-            store.window_loaded.notify_all();
-        };
-        runtime::spawn(load).detach();
-    }
-
-    /// Nothing if the replica is truncated, restarted or deleted while `read` runs.
-    async fn unless_cut<T>(
-        &self,
-        replica: ReplicaId,
-        read: impl Future<Output = Result<T, ReadError>>,
-    ) -> Result<Option<T>, ReadError> {
-        let (cuts, outcome) = (self.cuts(replica), read.await);
-        Some(outcome).filter(|_| self.cuts(replica) == cuts).transpose()
-    }
-
-    fn cuts(&self, replica: ReplicaId) -> Option<u32> {
-        self.state.borrow().replicas.get(&replica).map(|index| index.cuts)
-    }
-
-    fn holds(&self, replica: ReplicaId, offset: Offset) -> bool {
-        self.state.borrow().replicas.get(&replica).is_some_and(|index| index.log_start <= offset)
-    }
-
-    /// The batches up to the first that is unwritten or damaged. Damage is an error only in the very first.
-    async fn load(
-        &self,
-        replica: ReplicaId,
-        offsets: Range<Offset>,
-        limit: Limit,
-    ) -> Result<Option<Window>, ReadError> {
-        let limit = Limit { bytes: limit.bytes.min(WINDOW_BYTES_MAX), at_least_one: true };
-        let (mut spans, mut bytes, mut count) = (Vec::<Span>::new(), 0, 0);
-        let written_to = self.state.borrow().log.written_to();
-        let plan = |lease: &Lease, located: Located| {
-            let size = located.batch.payload.bytes;
-            let is_written = Position { extent: lease.id, offset: located.offset } < written_to;
-            if !is_written || count == WINDOW_BATCHES_MAX || !limit.admits(bytes, size as usize) {
-                return ControlFlow::Break(());
+    async fn read_round(self: &Rc<Self>, wants: &[Want], bytes_max: usize) -> Vec<Result<Vec<Bytes>, Missed>> {
+        let cuts: Vec<_> = wants.iter().map(|want| self.cuts(want.replica)).collect();
+        let round = self.round(bytes_max, self.state.borrow().log.written_to());
+        self.cold_budget.has_room().await;
+        let mut routes = self.choose_runs(wants, round).await;
+        let mut grant = self.cold_budget.acquire(routes.list_bytes + routes.disk_bytes).await;
+        self.find_lists(&mut routes).await;
+        let mut reads: Vec<_> = wants.iter().map(|_| Ok(Vec::new())).collect();
+        for ((want, route), read) in wants.iter().zip(&mut routes.routes).zip(&mut reads) {
+            if let Some(Leg { run, list: list @ None, .. }) = route.legs.first_mut() {
+                *read = self.list(want.replica, run).await.map(|found| *list = Some(found)).map(|()| Vec::new());
             }
-            (bytes, count) = (bytes + size as usize, count + 1);
-            let range = located.offset..located.offset + size;
-            let joins = |span: &&mut Span| {
-                span.lease.id == lease.id
-                    && range.start - span.bytes.end <= GAP_BYTES_MAX
-                    && range.end - span.bytes.start <= SPAN_BYTES_MAX
-            };
-            match spans.last_mut().filter(joins) {
-                Some(span) => {
-                    span.bytes.end = range.end;
-                    span.batches.push(located);
-                }
-                None => spans.push(Span { lease: lease.clone(), bytes: range, batches: vec![located] }),
-            }
-            ControlFlow::Continue(())
-        };
-        let planned = self.walk(replica, offsets, |_| true, plan).await;
-        let Some(base_offset) = spans.first().map(|span| span.batches[0].batch.base_offset) else {
-            return planned.map(|()| None);
-        };
-        let in_flight_bytes: usize = spans.iter().take(SPANS_IN_FLIGHT).map(|span| span.bytes.len() + 2 * BLOCK).sum();
-        let _grant = self.cold_budget.acquire(bytes + in_flight_bytes).await;
-
-        let (mut window, mut end) = (Vec::with_capacity(bytes), base_offset);
-        let reads =
-            stream::iter(&spans).map(async |span| (span, self.read_range(&span.lease, span.bytes.clone()).await));
-        let mut reads = reads.buffered(SPANS_IN_FLIGHT);
-        let copy = async {
-            while let Some((span, read)) = reads.next().await {
-                let read = read?;
-                for Located { batch, offset } in &span.batches {
-                    let stored = &read[(offset - span.bytes.start) as usize..][..batch.payload.bytes as usize];
-                    batch.verify(stored).ok_or_else(|| self.damaged(&span.lease, *offset, batch.base_offset))?;
-                    window.extend_from_slice(stored);
-                    end = batch.end();
-                }
-                runtime::pace().await;
-            }
-            Ok(())
-        };
-        match copy.await {
-            Err(error) if window.is_empty() => Err(error),
-            _ => Ok(Some(Window { base_offset, end, bytes: window.into() })),
-        }
-    }
-
-    /// Visits the batches of `offsets` in order, passing over the runs that `wanted` declines. It stops early if the
-    /// log start overtakes it.
-    async fn walk(
-        &self,
-        replica: ReplicaId,
-        mut offsets: Range<Offset>,
-        mut wanted: impl FnMut(&Run) -> bool,
-        mut visit: impl FnMut(&Lease, Located) -> ControlFlow<()>,
-    ) -> Result<(), ReadError> {
-        let end = offsets.end;
-        let mut visit = |lease: &Lease, located: Located| {
-            if located.batch.base_offset < end { visit(lease, located) } else { ControlFlow::Break(()) }
-        };
-        while !offsets.is_empty() && self.holds(replica, offsets.start) {
-            let run = {
-                let state = self.state.borrow();
-                let index = &state.replicas[&replica];
-                let mut runs = index.runs_from(offsets.start).take_while(|run| run.summary.base_offset < end);
-                let Some(run) = runs.find(|run| wanted(run)) else {
-                    let _ = index.unlisted_from(offsets.start).iter().try_for_each(|at| visit(&state.current, *at));
-                    break;
-                };
-                run.clone()
-            };
-            let list = self.list(&run).await?;
-            if run.summary.batches_from(&list, offsets.start).try_for_each(|at| visit(&run.lease, at)).is_break() {
+            // On a dead disk, each of the others would fail as slowly.
+            if matches!(read, Err(Missed::Failed(ReadError::Disk(_)))) {
                 break;
             }
-            offsets.start = run.summary.end;
         }
-        Ok(())
+        let (plan, mut held) = (self.choose_batches(wants, &routes, round).await, Held::default());
+        self.claim(&plan.needs, &routes.leases, Some(&mut held)).await;
+        grant.resize(held.bytes + plan.batches * size_of::<Pick>());
+        routes.routes.clear();
+        self.read_ahead(wants, &plan, bytes_max);
+        self.until_loaded(&held).await;
+
+        // A slice keeps its whole span alive, uncounted, for as long as a socket is slow.
+        let may_refer = 2 * plan.bytes >= held.bytes;
+        for ((want, picks), read) in wants.iter().zip(&plan.picks).zip(&mut reads).filter(|((_, picks), _)| !picks.is_empty()) {
+            *read = self.deliver(want.replica, picks, &held, may_refer).await;
+        }
+        for ((want, cuts), read) in wants.iter().zip(cuts).zip(&mut reads) {
+            if self.cuts(want.replica) != cuts {
+                *read = Ok(Vec::new());
+            }
+        }
+        reads
     }
 
-    async fn list(&self, Run { summary, lease }: &Run) -> Result<Bytes, ReadError> {
-        let (at, length) = (summary.position(), summary.list.bytes);
-        if let Some(list) = self.state.borrow().log.in_memory(at, length as usize) {
-            return Ok(Bytes::copy_from_slice(list));
+    fn round(&self, bytes: usize, until: Position) -> Round {
+        let disk_bytes = Shares::of(self.options.cold_bytes).round_bytes();
+        Round { bytes, disk_bytes, until }
+    }
+
+    /// Expects the same wants again, with those that were served last.
+    fn read_ahead(self: &Rc<Self>, wants: &[Want], plan: &Plan, bytes_max: usize) {
+        let factor = if wants.len() == 1 { LONE_AHEAD } else { 1 };
+        if bytes_max == 0 || plan.batches == 0 || !self.windows.borrow().has_room_ahead() {
+            return;
         }
-        if let Some(list) = self.windows.borrow().list(at) {
-            return Ok(list.clone());
+        let pairs = || wants.iter().zip(&plan.picks);
+        let in_turn = pairs().filter(|(_, picks)| picks.is_empty()).chain(pairs().filter(|(_, picks)| !picks.is_empty()));
+        let next = in_turn.enumerate().map(|(number, (Want { replica, offsets, limit }, picks))| Want {
+            replica: *replica,
+            offsets: picks.last().map_or(offsets.start, |last| last.batch.end())..offsets.end,
+            limit: Limit { bytes: limit.bytes.saturating_mul(factor), at_least_one: number == 0 },
+        });
+        let (store, wants) = (self.clone(), next.collect::<Vec<_>>());
+        let round = self.round(bytes_max.saturating_mul(factor), self.state.borrow().chunks_start());
+        // A failure is reported when a reader gets there.
+        let read = async move {
+            let mut routes = store.choose_runs(&wants, round).await;
+            let Some(_grant) = store.cold_budget.try_acquire(routes.list_bytes) else { return };
+            store.find_lists(&mut routes).await;
+            let plan = store.choose_batches(&wants, &routes, round).await;
+            store.claim(&plan.needs, &routes.leases, None).await;
+        };
+        runtime::spawn(read).detach();
+    }
+
+    /// Gives each leg its list, unless that is damaged or unreadable. The missing ones are read together.
+    async fn find_lists(self: &Rc<Self>, Routes { routes, leases, .. }: &mut Routes) {
+        let (mut needs, mut held) = (Needs::default(), Held::default());
+        for (number, leg) in routes.iter_mut().flat_map(|route| &mut route.legs).enumerate() {
+            leg.list = self.list_in_memory(&leg.run);
+            if leg.list.is_none() {
+                let Range { start, end } = leg.run.list_range();
+                needs.add(&leg.run.lease, start - if leg.is_whole { leg.run.summary.batch_bytes } else { 0 }..end);
+            }
+            self.pace_item(number).await;
         }
-        let list = Bytes::copy_from_slice(&self.read_range(lease, at.offset..at.offset + length).await?);
-        if crc32c(&list) != summary.list.checksum {
-            return Err(self.damaged(lease, at.offset, summary.base_offset));
+        self.claim(&needs, leases, Some(&mut held)).await;
+        self.until_loaded(&held).await;
+        for Leg { run, list, .. } in routes.iter_mut().flat_map(|route| &mut route.legs).filter(|leg| leg.list.is_none()) {
+            let Run { summary, .. } = *run;
+            *list = held.copy(summary.extent, run.list_range()).filter(|list| crc32c(list) == summary.list.checksum);
+            let windows = || self.windows.borrow_mut();
+            match list {
+                Some(list) => windows().insert_list(summary.position(), list.clone()),
+                None => held.spans_of(summary.extent, run.list_range()).for_each(|span| windows().discard(span)),
+            }
+            self.gate_pace(Priority::Reader).await;
         }
-        self.windows.borrow_mut().insert_list(at, list.clone());
+    }
+
+    fn list_in_memory(&self, run: &Run) -> Option<Bytes> {
+        let known = self.windows.borrow().list(run.summary.position());
+        known.or_else(|| self.list_in_chunks(run))
+    }
+
+    /// One list, read alone, and rebuilt if need be.
+    pub(super) async fn list(&self, replica: ReplicaId, run: &Run) -> Result<Bytes, Missed> {
+        if let Some(list) = self.list_in_memory(run) {
+            return Ok(list);
+        }
+        let (summary, piece) = (run.summary, Piece { extent: *run.lease, range: run.list_range() });
+        let Gathered { bytes, failure } = self.gather(std::slice::from_ref(&piece), Priority::Reader).await;
+        let offsets = summary.base_offset..summary.end;
+        let list = if failure.is_none() && crc32c(&bytes) == summary.list.checksum {
+            Some(bytes.into())
+        } else if failure.as_ref().is_some_and(is_open_failure) || !self.is_in(replica, &offsets, &piece) {
+            None
+        } else {
+            self.relist(replica, run).await
+        };
+        let list = list.ok_or_else(|| self.missed(replica, offsets, &piece, failure))?;
+        self.windows.borrow_mut().insert_list(summary.position(), list.clone());
         Ok(list)
     }
 
-    async fn read_range(&self, lease: &Lease, range: Range<u32>) -> Result<Bytes, ReadError> {
-        let (start, end) = (range.start as usize, range.end as usize);
-        let first_block = start / BLOCK * BLOCK;
-        let file = self.files.open_for_reads(lease.file).await?;
-        match file.read_at(first_block as u64, end.next_multiple_of(BLOCK) - first_block).await {
-            Ok(blocks) => Ok(blocks.slice(start - first_block..end - first_block)),
-            Err(error) => Ok(Err(error).during("read", &self.files.path(lease.file))?),
+    /// Starts reading the blocks that are not in memory. Without `held` that is ahead, and as far as there is room.
+    async fn claim(self: &Rc<Self>, needs: &Needs, leases: &[Lease], mut held: Option<&mut Held>) {
+        let mut cells = needs.0.iter().peekable();
+        while cells.peek().is_some() {
+            let mut unread = Vec::new();
+            for cell in cells.by_ref().take(PACE_ITEMS) {
+                let mut windows = self.windows.borrow_mut();
+                if held.is_some() || windows.has_room_ahead() {
+                    windows.claim(cell, held.as_deref_mut(), &mut unread);
+                }
+            }
+            // Others may come to wait for these spans, so they are read even if this caller leaves.
+            if !unread.is_empty() {
+                runtime::spawn(self.clone().load(unread, leases.to_vec())).detach();
+            }
+            self.gate_pace(Priority::Reader).await;
         }
     }
 
-    fn damaged(&self, lease: &Lease, at: u32, offset: Offset) -> ReadError {
-        ReadError::Damaged { offset, path: self.files.path(lease.file), at }
+    async fn load(self: Rc<Self>, spans: Vec<Rc<Span>>, _leases: Vec<Lease>) {
+        let buffer = |span: &Rc<Span>, bytes| {
+            self.windows.borrow_mut().admit(span);
+            aligned_buffer(bytes)
+        };
+        let take = async |span: Rc<Span>, read: Result<Bytes, _>| {
+            if span.bytes.get_or_init(|| read.ok()).is_none() {
+                self.windows.borrow_mut().discard(&span);
+            }
+            self.window_loaded.notify_all();
+        };
+        let spans = spans.into_iter().map(|span| (span.file, span.range.clone(), span));
+        self.read_spans(spans, Priority::Reader, buffer, take).await;
+    }
+
+    async fn until_loaded(&self, held: &Held) {
+        for span in held.spans() {
+            self.window_loaded.until(|| span.bytes.get().is_some()).await;
+        }
+    }
+
+    async fn deliver(&self, replica: ReplicaId, picks: &[Pick], held: &Held, may_refer: bool) -> Result<Vec<Bytes>, Missed> {
+        let (mut pieces, mut unpaced) = (Pieces::new(picks.iter().map(Pick::size).sum(), may_refer), 0);
+        for (number, pick) in picks.iter().enumerate() {
+            let is_sound = |bytes: &[u8]| pick.batch.verify(bytes).is_some();
+            let (extent, range) = (pick.extent.id, pick.range());
+            if let Some((span, within)) = held.find(extent, &range).filter(|(span, within)| is_sound(&span[within.clone()])) {
+                pieces.push_part(span, within);
+            } else if let Some(batch) = held.copy(extent, range.clone()).filter(|batch| is_sound(batch)) {
+                pieces.push(batch);
+            } else {
+                held.spans_of(extent, range).for_each(|span| self.windows.borrow_mut().discard(span));
+                if number > 0 {
+                    break;
+                }
+                pieces.push(self.read_alone(replica, pick).await?);
+            }
+            unpaced += pick.size();
+            if unpaced >= PACE_BYTES || number + 1 == picks.len() {
+                unpaced = 0;
+                self.gate_pace(Priority::Reader).await;
+            }
+        }
+        Ok(pieces.finish())
+    }
+
+    /// The second try, in case the fault has passed, or lay in a neighbour's blocks.
+    async fn read_alone(&self, replica: ReplicaId, pick: &Pick) -> Result<Bytes, Missed> {
+        let piece = Piece { extent: pick.extent, range: pick.range() };
+        match self.gather(std::slice::from_ref(&piece), Priority::Reader).await {
+            Gathered { bytes, failure: None } if pick.batch.verify(&bytes).is_some() => Ok(bytes.into()),
+            Gathered { failure, .. } => Err(self.missed(replica, pick.batch.base_offset..pick.batch.end(), &piece, failure)),
+        }
+    }
+
+    /// Notes the damage, if it is that.
+    fn missed(&self, replica: ReplicaId, offsets: Range<Offset>, piece: &Piece, failure: Option<StoreError>) -> Missed {
+        if !self.is_in(replica, &offsets, piece) {
+            return Missed::Moved;
+        }
+        if !failure.as_ref().is_some_and(is_open_failure) {
+            self.note_damage(replica, offsets.clone());
+        }
+        let (offset, path, at) = (offsets.start, self.files.path(piece.extent.file), piece.range.start);
+        Missed::Failed(failure.map_or(ReadError::Damaged { offset, path, at }, ReadError::Disk))
+    }
+
+    /// Whether the replica still has `offsets` in the extent of `piece`.
+    fn is_in(&self, replica: ReplicaId, offsets: &Range<Offset>, piece: &Piece) -> bool {
+        let state = self.state.borrow();
+        let Some(index) = state.replicas.get(&replica).filter(|index| offsets.start < index.end()) else { return false };
+        index.runs_from(offsets.start).next().map_or(state.current.id, |run| run.summary.extent) == piece.extent.id
+    }
+
+    pub(super) fn cuts(&self, replica: ReplicaId) -> Option<u32> {
+        self.state.borrow().replicas.get(&replica).map(|index| index.cuts)
+    }
+
+    pub(super) fn holds(&self, replica: ReplicaId, offset: Offset) -> bool {
+        self.state.borrow().replicas.get(&replica).is_some_and(|index| index.log_start <= offset)
     }
 }

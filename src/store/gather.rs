@@ -84,7 +84,7 @@ impl Store {
             }
             Err(error) => failure.set(failure.take().filter(is_open_failure).or(Some(error))),
         };
-        self.read_spans(spans, priority, aligned_buffer, copy).await;
+        self.read_spans(spans, priority, |_, bytes| aligned_buffer(bytes), copy).await;
         Gathered { bytes: bytes.into_inner(), failure: failure.into_inner() }
     }
 
@@ -127,14 +127,15 @@ impl Store {
         &self,
         spans: impl Iterator<Item = (FileNumber, Range<u32>, T)>,
         priority: Priority,
-        buffer: impl Fn(usize) -> BytesMut,
+        buffer: impl Fn(&T, usize) -> BytesMut,
         take: impl AsyncFn(T, Result<Bytes, StoreError>),
     ) {
         // Files are opened one at a time, or each of the first reads would open its own.
         let open = async |(number, span, tag)| (number, self.files.open_for_reads(number).await, span, tag);
         let read = async |(number, file, span, tag): (_, Result<File, StoreError>, _, _)| {
-            let read = async { self.read_span(number, &file?, span, priority, &buffer).await };
-            take(tag, read.await).await;
+            let read = async { self.read_span(number, &file?, span, priority, |bytes| buffer(&tag, bytes)).await };
+            let read = read.await;
+            take(tag, read).await;
         };
         stream::iter(spans).then(open).for_each_concurrent(READS_MAX, |opened| read(opened)).await;
     }

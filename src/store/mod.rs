@@ -26,6 +26,8 @@ mod gauges;
 mod index;
 mod log;
 mod offline;
+mod pieces;
+mod plan;
 mod read;
 mod recovery;
 mod relist;
@@ -34,6 +36,7 @@ mod reserve;
 mod salvage;
 mod scan;
 mod scrub;
+mod search;
 mod spares;
 mod state;
 mod syncer;
@@ -52,6 +55,7 @@ pub use format::{EntryNumber, ReplicaId};
 pub use gauges::Gauges;
 pub use index::Retention;
 pub use offline::{Holding, StoppedStore};
+pub use plan::Want;
 pub use read::{Cached, Limit};
 pub use replay::Recovered;
 pub use traffic::Traffic;
@@ -136,8 +140,8 @@ impl Store {
             files,
             state: RefCell::new(state),
             unsynced: RefCell::default(),
-            windows: RefCell::new(windows::Windows::new(options.cold_bytes / 2)),
-            cold_budget: Budget::new(options.cold_bytes / 2),
+            windows: RefCell::new(windows::Windows::new(options.cold_bytes)),
+            cold_budget: Budget::new(windows::Shares::of(options.cold_bytes).held_bytes()),
             gate: gate::Gate::new(),
             appended: Signal::default(),
             spares_changed: Signal::default(),

@@ -1,15 +1,14 @@
-//! Reads that memory can answer: from the chunks that were written, or from windows that were read ahead.
+//! Reads that memory can answer: from the chunks that were written.
 
 use super::{
     Store,
     format::{ExtentId, Located, Position, ReplicaId},
     index::ReplicaIndex,
     state::State,
-    windows::Window,
 };
-use crate::{batch, types::Offset};
+use crate::types::Offset;
 use bytes::Bytes;
-use std::{ops::Range, rc::Rc};
+use std::ops::Range;
 
 #[derive(Clone, Copy)]
 pub struct Limit {
@@ -37,7 +36,7 @@ pub enum Cached {
 impl Store {
     /// Adds the whole batches of `offsets` to `out`, from the one that holds its start. It stops at the open frame.
     pub fn read_cached(
-        self: &Rc<Self>,
+        &self,
         replica: ReplicaId,
         offsets: Range<Offset>,
         limit: Limit,
@@ -48,60 +47,35 @@ impl Store {
         if let Some(hit) = state.read_chunks(index, &offsets, limit, out) {
             return hit;
         }
-        let window = self.windows.borrow().window(replica, offsets.start).cloned();
-        let Some(window) = window else {
-            let mut bytes = 0;
-            let runs = index.runs_from(offsets.start).map(|run| run.summary.batch_bytes);
-            for size in runs.chain(index.unlisted_from(offsets.start).iter().map(|at| at.batch.payload.bytes)) {
-                bytes += size as usize;
-                if bytes >= limit.bytes {
-                    break;
-                }
+        let mut bytes = 0;
+        let runs = index.runs_from(offsets.start).map(|run| run.summary.batch_bytes);
+        for size in runs.chain(index.unlisted_from(offsets.start).iter().map(|at| at.batch.payload.bytes)) {
+            bytes += size as usize;
+            if bytes >= limit.bytes {
+                break;
             }
-            return Cached::Miss { about_bytes: bytes.min(limit.bytes) };
-        };
-        drop(state);
-        Cached::Hit { bytes: self.serve(replica, &window, offsets, limit, out), is_all: false }
+        }
+        Cached::Miss { about_bytes: bytes.min(limit.bytes) }
+    }
+
+    /// Whether the batch at `offset` is surely not in the chunks. It is cheaper than a read, and may miss the last run.
+    pub fn is_cold(&self, replica: ReplicaId, offset: Offset) -> bool {
+        let state = self.state.borrow();
+        state.next_run(replica, &(offset..Offset(i64::MAX))).is_some_and(|at| at < state.chunks_start())
     }
 
     /// Whether batches from this store should be copied into replies, not referred to.
     pub fn is_pinned(&self) -> bool {
         self.state.borrow().log.cache.is_pinned()
     }
-
-    pub(super) fn serve(
-        self: &Rc<Self>,
-        replica: ReplicaId,
-        window: &Window,
-        offsets: Range<Offset>,
-        limit: Limit,
-        out: &mut Vec<Bytes>,
-    ) -> usize {
-        let (mut skipped, mut taken) = (0, 0);
-        for (header, _) in batch::split(&window.bytes) {
-            if header.end() <= offsets.start {
-                skipped += header.size;
-            } else if header.base_offset < offsets.end && limit.admits(taken, header.size) {
-                taken += header.size;
-            } else {
-                break;
-            }
-        }
-        if taken == 0 {
-            return 0;
-        }
-        let served = window.bytes.slice(skipped..skipped + taken);
-        // A slice would keep the whole window alive, uncounted, for as long as a socket is slow.
-        out.push(if taken < window.bytes.len() / 2 { Bytes::copy_from_slice(&served) } else { served });
-        if skipped + taken == window.bytes.len() {
-            self.windows.borrow_mut().consumed(replica, window.end);
-            self.read_ahead(replica, window.end..offsets.end, limit.bytes);
-        }
-        taken
-    }
 }
 
 impl State {
+    /// What lies below this can only be read from the disk, and is all written.
+    pub fn chunks_start(&self) -> Position {
+        self.log.cache.start().unwrap_or(self.log.written_to())
+    }
+
     /// `None` if the first batch is not in the chunks.
     #[inline]
     pub fn read_chunks(

@@ -33,6 +33,7 @@ pub struct Fetcher {
     /// The session's id, and the epoch of its next request.
     session: Option<(i32, i32)>,
     reply: Reply,
+    is_cold: bool,
 }
 
 /// A request whose partitions have been noted, and whose frame is no longer needed.
@@ -58,6 +59,7 @@ impl Fetcher {
             cursors: Cursors::new(shard),
             session: None,
             reply: Reply::default(),
+            is_cold: false,
         }
     }
 
@@ -114,9 +116,12 @@ impl Fetcher {
 
     /// Waits for records or for the deadline, then writes the response into the buffer that `buffer` gives.
     pub async fn answer(&mut self, fetch: Fetch, buffer: impl FnOnce() -> Gather) -> Gather {
+        self.give_way().await;
         if fetch.error.is_none() {
             self.gather(&fetch).await;
         }
+        self.is_cold = self.cursors.feed.is_cold();
+        self.give_way().await;
         let mut out = buffer();
         let (session_id, hints) = (self.session.map_or(0, |(id, _)| id), Hints::new(&self.shard, &self.listener));
         self.reply.write(&fetch, session_id, &mut self.cursors, hints, &mut out);
@@ -125,6 +130,17 @@ impl Fetcher {
             self.cursors = Cursors::new(&self.shard);
         }
         out
+    }
+
+    /// Whether the last response came from a disk, so that it should be sent in slices beside live commits.
+    pub fn is_cold(&self) -> bool {
+        self.is_cold
+    }
+
+    async fn give_way(&self) {
+        if self.is_cold {
+            Box::pin(self.shard.give_way()).await;
+        }
     }
 
     async fn gather(&mut self, fetch: &Fetch) {

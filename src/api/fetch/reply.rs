@@ -101,7 +101,8 @@ impl Reply {
         for row in &self.rows {
             let slot = &mut cursors.slots[row.slot as usize];
             slot.told = slot.latest.and_then(Result::ok);
-            if row.records.is_some() {
+            // One that keeps failing must not keep the first place.
+            if row.records.is_some() || slot.told.is_none() {
                 cursors.served(row.slot);
             }
         }
