@@ -4,8 +4,8 @@
 use super::{BenchError, Listener, Plan, Progress, Report, consumer::Consumer, producer::Producer, shared::Shared};
 use crate::{runtime, types::Offset};
 use futures_util::{
-    FutureExt, StreamExt,
-    future::{select, try_join},
+    StreamExt,
+    future::{Either, select},
     stream::FuturesUnordered,
 };
 use std::{future::pending, pin::pin, rc::Rc, time::Duration};
@@ -30,7 +30,12 @@ pub async fn drive(shared: &Rc<Shared>, plan: &Plan, starts: &[Offset], progress
         Ok(())
     };
     let finished = pin!(async {
-        try_join(produced, announce(shared, plan, progress).map(Ok::<_, BenchError>)).await?;
+        match select(pin!(announce(shared, plan, progress)), pin!(produced)).await {
+            Either::Left(((), produced)) => produced.await?,
+            Either::Right((Err(error), _)) => return Err(error),
+            Either::Right(_) if shared.has_sent_all() => progress(Progress::Draining),
+            Either::Right((_, announced)) => announced.await,
+        }
         drain(shared, plan.timeout).await;
         Ok(())
     });

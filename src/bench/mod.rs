@@ -4,6 +4,7 @@
 //! This file sets a run up and tidies after it. A topic is deleted only by the run that created it.
 
 mod consumer;
+mod drain;
 mod ledger;
 mod load;
 mod meter;
@@ -13,6 +14,7 @@ mod report;
 mod shared;
 mod workload;
 
+pub use drain::{Drain, Drained, drain};
 pub use ledger::Faults;
 pub use report::{Latency, Progress, Report, Stage};
 pub use workload::{Acks, Compression, Workload, WorkloadError};
@@ -47,6 +49,8 @@ pub struct Plan {
     pub workload: Workload,
     pub warmup: Duration,
     pub duration: Duration,
+    /// The run ends early once it has sent this many.
+    pub records_max: Option<u64>,
     /// How long to go on without progress.
     pub timeout: Duration,
 }
@@ -59,6 +63,10 @@ pub enum BenchError {
     Unreachable(ClientError),
     #[error("cannot set up topic {0}: {1}")]
     Topic(String, ClientError),
+    #[error("there is no topic {0}")]
+    NoSuchTopic(String),
+    #[error("topic {0} has no partition {1}")]
+    NoSuchPartition(String, usize),
     #[error("cannot get a producer id, which --acks all needs: {0}")]
     ProducerId(ClientError),
     #[error("a producer failed: {0}")]
@@ -82,14 +90,7 @@ pub async fn run(
     plan.workload.validate()?;
     let progress: &Listener = &(Rc::new(progress) as _);
     let mut stop = pin!(stop);
-    // A broker that hangs is left in time to try another.
-    let options = client::Options {
-        client_id: "penstock-bench".into(),
-        request_timeout: plan.timeout / 2,
-        patience: plan.timeout,
-    };
-    let connect = async { Client::connect(&plan.bootstrap, options).await.map_err(BenchError::Unreachable) };
-    let client = Rc::new(unless(stop.as_mut(), connect).await?);
+    let client = Rc::new(unless(stop.as_mut(), connect(&plan.bootstrap, plan.timeout)).await?);
 
     let name = plan.topic.clone().unwrap_or_else(|| format!("penstock-bench-{:016x}", runtime::random()));
     // Not to be interrupted, or we would not know whether there is a topic to delete.
@@ -112,6 +113,13 @@ pub async fn run(
         }
     }
     result
+}
+
+async fn connect(bootstrap: &[Address], timeout: Duration) -> Result<Client, BenchError> {
+    // A broker that hangs is left in time to try another.
+    let options =
+        client::Options { client_id: "penstock-bench".into(), request_timeout: timeout / 2, patience: timeout };
+    Client::connect(bootstrap, options).await.map_err(BenchError::Unreachable)
 }
 
 /// Gives the topic if this run made it.

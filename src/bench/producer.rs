@@ -92,7 +92,7 @@ impl Producer {
             }
             self.shared.back_off(&mut self.retry, error).await?;
         }
-        if let Some(rate) = self.shared.workload.rate {
+        if let Some(rate) = self.shared.workload.rate.filter(|_| !self.shared.has_sent_all()) {
             let unsent = (self.shared.end.as_secs_f64() * rate as f64) as u64;
             let unsent = unsent.saturating_sub(self.scheduled) / self.shared.workload.producers as u64;
             self.shared.records_unsent.update(|others| others.saturating_add(unsent));
@@ -143,7 +143,7 @@ impl Producer {
         let now = self.shared.now();
         let due = workload.rate.map_or(now, |rate| Duration::from_secs_f64(self.scheduled as f64 / rate as f64));
         let lane = self.lane_of[self.turn];
-        if due >= end || now >= end + GRACE {
+        if due >= end || now >= end + GRACE || self.shared.has_sent_all() {
             if self.lanes.iter().all(|lane| lane.requests.is_empty()) { Next::Finish } else { Next::Wait(None) }
         } else if !has_room(&self.lanes[lane]) {
             Next::Wait(None)

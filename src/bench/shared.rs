@@ -33,6 +33,7 @@ pub struct Shared {
     pub acknowledged: RefCell<Meter>,
     pub delivered: RefCell<Meter>,
     pub records_sent: Cell<u64>,
+    records_max: Option<u64>,
     pub records_unsent: Cell<u64>,
     pub retries: Cell<u64>,
     /// The last error that was retried since the last progress line.
@@ -60,6 +61,7 @@ impl Shared {
             acknowledged: Meter::new(window.clone()).into(),
             delivered: Meter::new(window).into(),
             records_sent: Cell::new(0),
+            records_max: plan.records_max,
             records_unsent: Cell::new(0),
             retries: Cell::new(0),
             trouble: Cell::new(None),
@@ -73,6 +75,10 @@ impl Shared {
 
     pub fn now(&self) -> Duration {
         self.start.elapsed()
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        self.records_max.is_some_and(|max| self.records_sent.get() >= max)
     }
 
     pub fn label(&self, producer: usize, base_sequence: i32) -> Label {

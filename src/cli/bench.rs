@@ -1,14 +1,16 @@
 //! `penstock bench`: its options, and where its output goes.
 
 use crate::{
-    bench::{self, Acks, Compression, Plan, Progress, Workload},
+    bench::{self, Acks, Compression, Drain, Plan, Progress, Workload},
     client::Address,
     runtime::{self, StopSignals},
 };
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
 use std::{
     error::Error,
+    fmt::Display,
     io::{self, Write},
     time::Duration,
 };
@@ -22,6 +24,7 @@ Examples:
   penstock bench latency --duration 1m      Latency at 2,000 records a second
   penstock bench --rate 50k --record-size 300 --compression zstd
   penstock bench bulk -b kafka-1:9092,kafka-2:9092 --replication-factor 3 --json
+  penstock bench --drain --topic events     Time a read of all that a topic holds
 
 The exit status is 0 only if the run reached its end and every record arrived once and in order.";
 
@@ -37,6 +40,9 @@ pub struct Args {
     /// How long to measure, such as 500ms, 30s, 5m or 1h
     #[arg(short, long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     duration: Duration,
+    /// End early once this many records are sent, such as 500k or 2M
+    #[arg(long, value_name = "N", value_parser = quantity)]
+    records: Option<usize>,
     /// How long to run before measuring
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
     warmup: Duration,
@@ -53,6 +59,19 @@ pub struct Args {
     load: LoadArgs,
     #[command(flatten)]
     topic: TopicArgs,
+    #[command(flatten)]
+    backlog: BacklogArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading a backlog")]
+struct BacklogArgs {
+    /// Produce nothing, and time a read of what --topic holds, by one consumer or by --consumers
+    #[arg(long, requires = "topic", conflicts_with_all = ["records", "rate", "duration", "producers", "partitions"])]
+    drain: bool,
+    /// Read only these partitions, one after another; with commas between them
+    #[arg(long, value_name = "N", value_delimiter = ',', requires = "drain", conflicts_with = "consumers")]
+    only: Vec<usize>,
 }
 
 #[derive(clap::Args)]
@@ -128,7 +147,8 @@ struct Rate(Option<u64>);
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let (json, quiet) = (args.json, args.quiet);
-    let plan = args.into_plan()?;
+    let only = args.backlog.drain.then(|| args.backlog.only.clone());
+    let (consumers, plan) = (args.load.consumers.unwrap_or(1), args.into_plan()?);
     // Every producer and consumer has a socket for each broker. If this fails, so does a connection, with the reason.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -139,17 +159,25 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         }
     };
     let signals = StopSignals::catch()?;
-    let report = runtime::block_on(bench::run(&plan, progress, signals.received()))??;
-    if json {
-        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
-    } else {
-        writeln!(io::stdout(), "\n{report}")?;
+    if let Some((partitions, topic)) = only.zip(plan.topic.clone()) {
+        if consumers == 0 {
+            return Err("--drain needs at least one consumer".into());
+        }
+        let plan = Drain { bootstrap: plan.bootstrap, topic, partitions, consumers, timeout: plan.timeout };
+        return print(&runtime::block_on(bench::drain(&plan, signals.received()))??, json);
     }
+    let report = runtime::block_on(bench::run(&plan, progress, signals.received()))??;
+    print(&report, json)?;
     match report.error {
         Some(error) => Err(error.into()),
         None if report.passed => Ok(()),
         None => Err("not every record arrived once and in order".into()),
     }
+}
+
+fn print(report: &(impl Serialize + Display), json: bool) -> Result<(), Box<dyn Error>> {
+    let text = if json { serde_json::to_string_pretty(report)? } else { format!("\n{report}") };
+    Ok(writeln!(io::stdout(), "{text}")?)
 }
 
 impl Args {
@@ -187,6 +215,7 @@ impl Args {
             workload,
             warmup: self.warmup,
             duration: self.duration,
+            records_max: self.records.map(|records| records as u64),
             timeout: self.timeout,
         })
     }

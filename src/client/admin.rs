@@ -15,6 +15,7 @@ use kafka_protocol::{
 
 const VERSION_DELETE_BY_ID: i16 = 6;
 const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
 
 #[derive(Clone, Debug)]
 pub struct NewTopic {
@@ -98,15 +99,24 @@ impl Client {
 
     /// The offset that each partition's next record gets. Since the leaders answer, they are all ready afterwards.
     pub async fn end_offsets(&self, topic: &str) -> Result<(Routes, Vec<Offset>), ClientError> {
+        self.offsets_at(topic, LATEST).await
+    }
+
+    /// Each partition's log start.
+    pub async fn start_offsets(&self, topic: &str) -> Result<(Routes, Vec<Offset>), ClientError> {
+        self.offsets_at(topic, EARLIEST).await
+    }
+
+    async fn offsets_at(&self, topic: &str, time: i64) -> Result<(Routes, Vec<Offset>), ClientError> {
         self.retrying(async || {
             let routes = self.routes(topic).await?;
             let mut ends = vec![None; routes.partitions];
             for leader in &routes.leaders {
-                let latest =
-                    |led: &Led| ListOffsetsPartition::default().with_partition_index(led.index).with_timestamp(LATEST);
+                let question =
+                    |led: &Led| ListOffsetsPartition::default().with_partition_index(led.index).with_timestamp(time);
                 let topic = ListOffsetsTopic::default()
                     .with_name(routes.topic.name.clone().into())
-                    .with_partitions(leader.partitions.iter().map(latest).collect());
+                    .with_partitions(leader.partitions.iter().map(question).collect());
                 let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
                 let response = self.connect_to(&leader.address).await?.call(&request).await?;
                 for partition in response.topics.iter().flat_map(|topic| &topic.partitions) {

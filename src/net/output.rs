@@ -38,7 +38,12 @@ impl Output {
     }
 
     /// Awaits `give_way` before each send, and sends only a slice if that gives true.
-    pub async fn send_sliced(&self, link: &Link, mut gather: Gather, give_way: impl AsyncFn() -> bool) -> io::Result<()> {
+    pub async fn send_sliced(
+        &self,
+        link: &Link,
+        mut gather: Gather,
+        give_way: impl AsyncFn() -> bool,
+    ) -> io::Result<()> {
         let mut grant = self.budget.force(gather.len());
         let mut stalled_at = None;
         while !gather.is_empty() {

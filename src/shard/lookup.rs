@@ -53,19 +53,10 @@ impl Shard {
     /// Whole committed batches from the first that ends after `from`: at least one, unless `from` is the end or is being
     /// deleted.
     pub async fn read(&self, key: PartitionKey, from: Offset, bytes_max: usize) -> Result<Vec<Bytes>, PartitionError> {
-        self.read_within(key, from, Limit { bytes: bytes_max, at_least_one: true }, false).await
-    }
-
-    pub(super) async fn read_within(
-        &self,
-        key: PartitionKey,
-        from: Offset,
-        limit: Limit,
-        from_follower: bool,
-    ) -> Result<Vec<Bytes>, PartitionError> {
+        let limit = Limit { bytes: bytes_max, at_least_one: true };
         let locate = || {
             self.with_partition(key, |partition| {
-                let Marks { log_start, high_watermark, .. } = partition.marks_for(None, from_follower)?;
+                let Marks { log_start, high_watermark, .. } = partition.marks(None)?;
                 let stored = self.store_of(partition).filter(|_| from >= partition.replica.log_start());
                 let in_range = (log_start..=high_watermark).contains(&from);
                 if in_range { Ok((from..high_watermark, stored)) } else { Err(partition.out_of_range()) }

@@ -97,7 +97,9 @@ impl Store {
 
         // A slice keeps its whole span alive, uncounted, for as long as a socket is slow.
         let may_refer = 2 * plan.bytes >= held.bytes;
-        for ((want, picks), read) in wants.iter().zip(&plan.picks).zip(&mut reads).filter(|((_, picks), _)| !picks.is_empty()) {
+        for ((want, picks), read) in
+            wants.iter().zip(&plan.picks).zip(&mut reads).filter(|((_, picks), _)| !picks.is_empty())
+        {
             *read = self.deliver(want.replica, picks, &held, may_refer).await;
         }
         for ((want, cuts), read) in wants.iter().zip(cuts).zip(&mut reads) {
@@ -120,7 +122,8 @@ impl Store {
             return;
         }
         let pairs = || wants.iter().zip(&plan.picks);
-        let in_turn = pairs().filter(|(_, picks)| picks.is_empty()).chain(pairs().filter(|(_, picks)| !picks.is_empty()));
+        let in_turn =
+            pairs().filter(|(_, picks)| picks.is_empty()).chain(pairs().filter(|(_, picks)| !picks.is_empty()));
         let next = in_turn.enumerate().map(|(number, (Want { replica, offsets, limit }, picks))| Want {
             replica: *replica,
             offsets: picks.last().map_or(offsets.start, |last| last.batch.end())..offsets.end,
@@ -152,7 +155,9 @@ impl Store {
         }
         self.claim(&needs, leases, Some(&mut held)).await;
         self.until_loaded(&held).await;
-        for Leg { run, list, .. } in routes.iter_mut().flat_map(|route| &mut route.legs).filter(|leg| leg.list.is_none()) {
+        for Leg { run, list, .. } in
+            routes.iter_mut().flat_map(|route| &mut route.legs).filter(|leg| leg.list.is_none())
+        {
             let Run { summary, .. } = *run;
             *list = held.copy(summary.extent, run.list_range()).filter(|list| crc32c(list) == summary.list.checksum);
             let windows = || self.windows.borrow_mut();
@@ -229,12 +234,20 @@ impl Store {
         }
     }
 
-    async fn deliver(&self, replica: ReplicaId, picks: &[Pick], held: &Held, may_refer: bool) -> Result<Vec<Bytes>, Missed> {
+    async fn deliver(
+        &self,
+        replica: ReplicaId,
+        picks: &[Pick],
+        held: &Held,
+        may_refer: bool,
+    ) -> Result<Vec<Bytes>, Missed> {
         let (mut pieces, mut unpaced) = (Pieces::new(picks.iter().map(Pick::size).sum(), may_refer), 0);
         for (number, pick) in picks.iter().enumerate() {
             let is_sound = |bytes: &[u8]| pick.batch.verify(bytes).is_some();
             let (extent, range) = (pick.extent.id, pick.range());
-            if let Some((span, within)) = held.find(extent, &range).filter(|(span, within)| is_sound(&span[within.clone()])) {
+            if let Some((span, within)) =
+                held.find(extent, &range).filter(|(span, within)| is_sound(&span[within.clone()]))
+            {
                 pieces.push_part(span, within);
             } else if let Some(batch) = held.copy(extent, range.clone()).filter(|batch| is_sound(batch)) {
                 pieces.push(batch);
@@ -259,7 +272,9 @@ impl Store {
         let piece = Piece { extent: pick.extent, range: pick.range() };
         match self.gather(std::slice::from_ref(&piece), Priority::Reader).await {
             Gathered { bytes, failure: None } if pick.batch.verify(&bytes).is_some() => Ok(bytes.into()),
-            Gathered { failure, .. } => Err(self.missed(replica, pick.batch.base_offset..pick.batch.end(), &piece, failure)),
+            Gathered { failure, .. } => {
+                Err(self.missed(replica, pick.batch.base_offset..pick.batch.end(), &piece, failure))
+            }
         }
     }
 
@@ -278,7 +293,9 @@ impl Store {
     /// Whether the replica still has `offsets` in the extent of `piece`.
     fn is_in(&self, replica: ReplicaId, offsets: &Range<Offset>, piece: &Piece) -> bool {
         let state = self.state.borrow();
-        let Some(index) = state.replicas.get(&replica).filter(|index| offsets.start < index.end()) else { return false };
+        let Some(index) = state.replicas.get(&replica).filter(|index| offsets.start < index.end()) else {
+            return false;
+        };
         index.runs_from(offsets.start).next().map_or(state.current.id, |run| run.summary.extent) == piece.extent.id
     }
 

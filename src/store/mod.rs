@@ -214,14 +214,12 @@ impl Store {
     /// taken effect or not.
     pub fn truncate(&self, replica: ReplicaId, end: Offset) {
         self.change(|state| state.truncate(replica, end));
-        self.windows.borrow_mut().forget(replica);
     }
 
     /// Drops all batches, at once and in one entry. The log then starts and ends at `start`, which may be lower than
     /// before, and recovery gives the owner `owner_state` in place of what it had.
     pub fn restart(&self, replica: ReplicaId, start: Offset, owner_state: &[u8]) {
         self.change(|state| state.restart(replica, start, owner_state));
-        self.windows.borrow_mut().forget(replica);
     }
 
     /// Keeps as much of `committed` as lies below the log's end. It is one small entry, or none if nothing changes.

@@ -23,7 +23,9 @@ impl<'a> Pieces<'a> {
     #[inline]
     pub fn push_part(&mut self, span: &'a Bytes, within: Range<usize>) {
         match &mut self.stretch {
-            Some((last, stretch)) if std::ptr::eq(*last, span) && stretch.end == within.start => stretch.end = within.end,
+            Some((last, stretch)) if std::ptr::eq(*last, span) && stretch.end == within.start => {
+                stretch.end = within.end
+            }
             _ => {
                 self.end_stretch();
                 self.stretch = Some((span, within));

@@ -99,7 +99,8 @@ type Turn = Reverse<(u8, u64, usize)>;
 
 impl Store {
     pub(super) async fn choose_runs(&self, wants: &[Want], round: Round) -> Routes {
-        let route = |want: &Want| Route { legs: Vec::new(), unlisted: Vec::new(), rest: want.offsets.clone(), bytes: 0 };
+        let route =
+            |want: &Want| Route { legs: Vec::new(), unlisted: Vec::new(), rest: want.offsets.clone(), bytes: 0 };
         let (routes, leases, order) = (wants.iter().map(route).collect(), Vec::new(), Order::default());
         let mut chosen = Routes { routes, leases, list_bytes: 0, disk_bytes: 0, bytes: 0, order };
         let (mut turns, mut last) = (BinaryHeap::with_capacity(wants.len()), None);
@@ -138,7 +139,8 @@ impl Store {
         let mut plan = Plan { picks: vec![Vec::new(); wants.len()], ..Plan::default() };
         let (mut sources, mut turns) = (Vec::with_capacity(wants.len()), BinaryHeap::new());
         for (number, (want, route)) in wants.iter().zip(&routes.routes).enumerate() {
-            let is_wanted = move |pick: &Pick| pick.batch.base_offset < want.offsets.end && pick.position() < round.until;
+            let is_wanted =
+                move |pick: &Pick| pick.batch.base_offset < want.offsets.end && pick.position() < round.until;
             let (mut picks, mut taken) = (route.picks().take_while(is_wanted).peekable(), 0);
             if let Some(first) = picks.next_if(|_| want.limit.at_least_one) {
                 taken += plan.add(number, first);
@@ -151,7 +153,9 @@ impl Store {
         let mut step = 0;
         'round: while let Some(Reverse((.., number))) = turns.pop() {
             let ((picks, taken), mut is_first) = (&mut sources[number], true);
-            while let Some(pick) = picks.peek().copied().filter(|pick| *taken + pick.size() <= wants[number].limit.bytes) {
+            while let Some(pick) =
+                picks.peek().copied().filter(|pick| *taken + pick.size() <= wants[number].limit.bytes)
+            {
                 if plan.bytes + pick.size() > round.bytes || plan.batches == BATCHES_MAX {
                     break 'round;
                 }
@@ -186,8 +190,10 @@ impl Store {
 impl State {
     /// Where the list of the run with the first of `offsets` lies, or the first batch if it has no run yet.
     pub fn next_run(&self, replica: ReplicaId, offsets: &Range<Offset>) -> Option<Position> {
-        let index = self.replicas.get(&replica).filter(|index| index.log_start <= offsets.start && !offsets.is_empty())?;
-        let unlisted = || Some(Position { extent: self.current.id, offset: index.unlisted_from(offsets.start).first()?.offset });
+        let index =
+            self.replicas.get(&replica).filter(|index| index.log_start <= offsets.start && !offsets.is_empty())?;
+        let unlisted =
+            || Some(Position { extent: self.current.id, offset: index.unlisted_from(offsets.start).first()?.offset });
         index.runs_from(offsets.start).next().map(|run| run.summary.position()).or_else(unlisted)
     }
 }

@@ -87,7 +87,16 @@ pub(super) struct Held {
 impl Windows {
     pub fn new(cold_bytes: usize) -> Self {
         let (cells, ages, lists, list_ages) = Default::default();
-        Self { shares: Shares::of(cold_bytes), cells, ages, span_bytes: 0, ahead_bytes: 0, lists, list_ages, list_bytes: 0 }
+        Self {
+            shares: Shares::of(cold_bytes),
+            cells,
+            ages,
+            span_bytes: 0,
+            ahead_bytes: 0,
+            lists,
+            list_ages,
+            list_bytes: 0,
+        }
     }
 
     pub fn list(&self, at: Position) -> Option<Bytes> {
@@ -121,7 +130,8 @@ impl Windows {
         spans.iter().for_each(|span| present.add(Blocks::of(&span.range)));
         for range in blocks.without(present).joined().without(present).spans(key.1) {
             let at = spans.partition_point(|span| span.range.start < range.start);
-            let span = Rc::new(Span { extent: key.0, file, range, bytes: OnceCell::new(), ahead_since: Cell::new(None) });
+            let span =
+                Rc::new(Span { extent: key.0, file, range, bytes: OnceCell::new(), ahead_since: Cell::new(None) });
             spans.insert(at, span.clone());
             unread.push(span);
         }
@@ -207,7 +217,8 @@ impl Held {
     pub fn copy(&self, extent: ExtentId, range: Range<u32>) -> Option<Bytes> {
         let mut copy = Vec::with_capacity(range.len());
         for span in self.spans_of(extent, range.clone()) {
-            let [start, end] = [range.start, range.end].map(|at| at.clamp(span.range.start, span.range.end) - span.range.start);
+            let [start, end] =
+                [range.start, range.end].map(|at| at.clamp(span.range.start, span.range.end) - span.range.start);
             copy.extend_from_slice(&span.bytes.get()?.as_ref()?[start as usize..end as usize]);
         }
         (copy.len() == range.len()).then(|| copy.into())

@@ -282,10 +282,6 @@ impl Pass<'_> {
                 };
                 if is_replaced {
                     store.forget_damage(replica, offsets);
-                    // Only the owner's passes change what a read gives.
-                    if self.room.is_some() {
-                        store.windows.borrow_mut().forget(replica);
-                    }
                 } else {
                     skipped.push(replica);
                 }
