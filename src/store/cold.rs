@@ -80,7 +80,7 @@ impl Store {
         self.find_lists(&mut routes).await;
         let mut reads: Vec<_> = wants.iter().map(|_| Ok(Vec::new())).collect();
         for ((want, route), read) in wants.iter().zip(&mut routes.routes).zip(&mut reads) {
-            if let Some(Leg { run, list: list @ None, .. }) = route.legs.first_mut() {
+            if let Some(Leg { run, list, .. }) = route.blocked_leg() {
                 *read = self.list(want.replica, run).await.map(|found| *list = Some(found)).map(|()| Vec::new());
             }
             // On a dead disk, each of the others would fail as slowly.

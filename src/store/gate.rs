@@ -1,6 +1,6 @@
 //! The one budget that cold reads, the cleaner and the scrub share on a device, below its commits.
 //! - Each priority of each store is a lane, first come, first served. The busy lanes of a device divide its window.
-//! - On an idle device the window is deep. With live commits it is what the device gets done in half a commit's time,
+//! - On an idle device the window is deep. With live commits it is what the device gets done in a third of a commit's time,
 //!   found by trial, or a share of the bytes that commits have in flight if that is more.
 //! - While a commit is in flight, a lane starts at most one window for each commit that ends.
 //! - A lane with nothing in flight may start one piece of any size, so no lane can starve another.
@@ -28,6 +28,7 @@ const BESIDE_READERS_BYTES: usize = 128 << 10;
 /// An operation costs as much as a byte for each of these in a commit's time: 3 KiB on flash, and 160 KiB where a commit
 /// waits for a seek. Drives are told apart by this, since virtual ones often claim to be rotational.
 const OVERHEAD_NANOS_PER_BYTE: u128 = 64;
+const OVERHEAD_BYTES_MAX: usize = 256 << 10;
 /// Commits on other shards are watched by polling, at most this often.
 const POLL_MIN: Duration = Duration::from_micros(50);
 const HEAVY_POLL: Duration = Duration::from_millis(50);
@@ -97,7 +98,7 @@ pub(super) struct Commit<'a> {
 impl Store {
     /// Makes this store share its budget with the others that are given `traffic`. It must come before `run` or any read.
     pub fn share_device(&self, traffic: Traffic) {
-        assert!(self.gate.traffic.set(traffic).is_ok(), "the store has used its gate already");
+        self.gate.share(traffic);
     }
 
     pub(super) async fn gate_enter(&self, bytes: usize, priority: Priority) -> Permit {
@@ -125,7 +126,8 @@ impl Store {
 
     /// Waits for a slice of the core: after the requests that have arrived, and the commit that is in flight.
     pub async fn give_way(&self) {
-        let _turn = self.gate.slice_line.acquire(1).await;
+        // The one in front may be a future that its owner has set aside.
+        let _turn = runtime::timeout(QUIET, self.gate.slice_line.acquire(1)).await;
         runtime::yield_now().await;
         // What arrived in that turn has yet to reach the committer.
         runtime::yield_now().await;
@@ -155,6 +157,10 @@ impl Gate {
         })
     }
 
+    pub fn share(&self, traffic: Traffic) {
+        assert!(self.traffic.set(traffic).is_ok(), "the gate has been used already");
+    }
+
     pub fn commit(&self, bytes: usize) -> Commit<'_> {
         let began = runtime::now();
         self.traffic().begin_commit(bytes, began);
@@ -179,7 +185,8 @@ impl Gate {
             let (turn, started) = lane.started.get();
             let started = if live.is_some_and(|live| live.turn == turn) { started } else { 0 };
             match live {
-                _ if !fits(lane.in_flight.get()) => lane.released.notified().await,
+                None if !fits(lane.in_flight.get()) => lane.released.notified().await,
+                Some(_) if !fits(lane.in_flight.get()) => drop(runtime::timeout(QUIET, lane.released.notified()).await),
                 Some(live) if priority == Priority::Spare && live.is_heavy => runtime::sleep(HEAVY_POLL).await,
                 Some(live) if live.is_committing && (priority == Priority::Spare || !fits(started)) => {
                     self.await_commit(live).await;
@@ -188,7 +195,7 @@ impl Gate {
                     lane.in_flight.update(|in_flight| in_flight + cost);
                     lane.started.set((live.map_or(0, |live| live.turn), started + cost));
                     let is_full = 2 * lane.in_flight.get() >= window_bytes;
-                    permit.trial = live.map(|live| (runtime::now() + live.commit_time / 2, is_full));
+                    permit.trial = live.map(|live| (runtime::now() + live.commit_time / 3, is_full));
                     (permit.bytes, permit.cost) = (bytes, cost);
                     if priority == Priority::Reader {
                         self.traffic().note_reader();
@@ -219,7 +226,7 @@ impl Gate {
                     Priority::Spare => 0,
                 };
                 let overhead_bytes = (live.commit_time.as_nanos() / OVERHEAD_NANOS_PER_BYTE) as usize;
-                (self.live_window_bytes.get().max(share) / lanes, overhead_bytes)
+                (self.live_window_bytes.get().max(share) / lanes, overhead_bytes.min(OVERHEAD_BYTES_MAX))
             }
         };
         let piece_bytes = window_bytes.max(3 * overhead_bytes).clamp(PIECE_BYTES_MIN, PIECE_BYTES_MAX) / BLOCK * BLOCK;

@@ -63,6 +63,7 @@ pub enum Access {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DiskCounts {
     pub direct_reads: u64,
+    pub read_bytes: u64,
     pub writes: u64,
     pub written_bytes: u64,
     pub syncs: u64,

@@ -51,6 +51,7 @@ impl Disk {
         open.check_alignment(buffer.spare_capacity_mut().as_ptr().addr(), at, length)?;
         self.check_failure(Access::Read, open)?;
         self.counts.borrow_mut().direct_reads += u64::from(open.is_direct());
+        self.counts.borrow_mut().read_bytes += length as u64;
         Ok(open.node.file()?.borrow().read(at, length, buffer))
     }
 

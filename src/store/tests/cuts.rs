@@ -35,7 +35,7 @@ fn what_was_cut_off_a_run_is_never_read_or_found_again() {
 
 #[test]
 fn a_run_within_the_current_extent_can_be_cut() {
-    const ROOMY: Options = Options { extent_bytes: 1 << 20, cache_bytes: 1 << 20, ..OPTIONS };
+    const ROOMY: Options = Options { extent_bytes: 1 << 20, cache_bytes: 1 << 20, cold_bytes: 4 << 20, ..OPTIONS };
     async fn assert_times(rig: &Rig) {
         let found = headers(&rig.read(0, PLENTY).await.unwrap());
         assert!(found.iter().map(|header| header.max_timestamp).eq([1; 1000].into_iter().chain([2; 1100])));

@@ -2,9 +2,11 @@
 
 mod buffered;
 mod cleaning;
+mod cold;
 mod crashes;
 mod cuts;
 mod damage;
+mod gate;
 mod model;
 mod offline;
 mod reads;
