@@ -84,7 +84,7 @@ impl Store {
                 *read = self.list(want.replica, run).await.map(|found| *list = Some(found)).map(|()| Vec::new());
             }
             // On a dead disk, each of the others would fail as slowly.
-            if matches!(read, Err(Missed::Failed(ReadError::Disk(_)))) {
+            if read.is_err() {
                 break;
             }
         }
@@ -278,16 +278,17 @@ impl Store {
         }
     }
 
-    /// Notes the damage, if it is that.
+    /// What the disk cannot read counts as damage, so that it is fetched from a replica.
     fn missed(&self, replica: ReplicaId, offsets: Range<Offset>, piece: &Piece, failure: Option<StoreError>) -> Missed {
         if !self.is_in(replica, &offsets, piece) {
             return Missed::Moved;
         }
-        if !failure.as_ref().is_some_and(is_open_failure) {
-            self.note_damage(replica, offsets.clone());
+        if let Some(error) = failure.filter(is_open_failure) {
+            return Missed::Failed(error.into());
         }
+        self.note_damage(replica, offsets.clone());
         let (offset, path, at) = (offsets.start, self.files.path(piece.extent.file), piece.range.start);
-        Missed::Failed(failure.map_or(ReadError::Damaged { offset, path, at }, ReadError::Disk))
+        Missed::Failed(ReadError::Damaged { offset, path, at })
     }
 
     /// Whether the replica still has `offsets` in the extent of `piece`.
