@@ -28,8 +28,8 @@ const PACE_BYTES: usize = 32 << 10;
 /// Why a want got nothing.
 pub(super) enum Missed {
     Failed(ReadError),
-    /// It failed at a place that the cleaner or a repair has replaced since.
-    Moved,
+    /// Ask again, from this offset. There is a gap before it, or a place that failed has been replaced since.
+    Retry(Offset),
 }
 
 impl Store {
@@ -38,7 +38,7 @@ impl Store {
     pub async fn read(
         self: &Rc<Self>,
         replica: ReplicaId,
-        offsets: Range<Offset>,
+        mut offsets: Range<Offset>,
         limit: Limit,
     ) -> Result<Vec<Bytes>, ReadError> {
         let (cuts, mut out) = (self.cuts(replica), Vec::new());
@@ -51,7 +51,7 @@ impl Store {
                     match Box::pin(self.read_round(&[want], limit.bytes)).await.remove(0) {
                         Ok(batches) => return Ok(batches),
                         Err(Missed::Failed(error)) => return Err(error),
-                        Err(Missed::Moved) => {}
+                        Err(Missed::Retry(from)) => offsets.start = offsets.start.max(from),
                     }
                 }
             }
@@ -63,12 +63,18 @@ impl Store {
     /// should come first next time. Each gets its batches up to the first that is damaged, which is an error only if it
     /// is the very first.
     pub async fn read_many(self: &Rc<Self>, wants: &[Want], bytes_max: usize) -> Vec<Result<Vec<Bytes>, ReadError>> {
-        let outcome = |read| match read {
-            Ok(batches) => Ok(batches),
-            Err(Missed::Failed(error)) => Err(error),
-            Err(Missed::Moved) => Ok(Vec::new()),
-        };
-        self.read_round(wants, bytes_max).await.into_iter().map(outcome).collect()
+        let mut reads = Vec::with_capacity(wants.len());
+        for (Want { replica, offsets, limit }, read) in wants.iter().zip(self.read_round(wants, bytes_max).await) {
+            reads.push(match read {
+                Ok(batches) => Ok(batches),
+                Err(Missed::Failed(error)) => Err(error),
+                Err(Missed::Retry(from)) if limit.at_least_one => {
+                    self.read(*replica, offsets.start.max(from)..offsets.end, Limit { bytes: 0, ..*limit }).await
+                }
+                Err(Missed::Retry(_)) => Ok(Vec::new()),
+            });
+        }
+        reads
     }
 
     async fn read_round(self: &Rc<Self>, wants: &[Want], bytes_max: usize) -> Vec<Result<Vec<Bytes>, Missed>> {
@@ -80,7 +86,7 @@ impl Store {
         self.find_lists(&mut routes).await;
         let mut reads: Vec<_> = wants.iter().map(|_| Ok(Vec::new())).collect();
         for ((want, route), read) in wants.iter().zip(&mut routes.routes).zip(&mut reads) {
-            if let Some(Leg { run, list, .. }) = route.blocked_leg() {
+            if let Some(Leg { run, list: list @ None, .. }) = route.legs.first_mut() {
                 *read = self.list(want.replica, run).await.map(|found| *list = Some(found)).map(|()| Vec::new());
             }
             // On a dead disk, each of the others would fail as slowly.
@@ -91,7 +97,11 @@ impl Store {
         let (plan, mut held) = (self.choose_batches(wants, &routes, round).await, Held::default());
         self.claim(&plan.needs, &routes.leases, Some(&mut held)).await;
         grant.resize(held.bytes + plan.batches * size_of::<Pick>());
-        routes.routes.clear();
+        for ((route, picks), read) in routes.routes.drain(..).zip(&plan.picks).zip(&mut reads) {
+            if let Some(end) = picks.is_empty().then(|| route.gap_end()).flatten() {
+                *read = Err(Missed::Retry(end));
+            }
+        }
         self.read_ahead(wants, &plan, bytes_max);
         self.until_loaded(&held).await;
 
@@ -281,7 +291,7 @@ impl Store {
     /// What the disk cannot read counts as damage, so that it is fetched from a replica.
     fn missed(&self, replica: ReplicaId, offsets: Range<Offset>, piece: &Piece, failure: Option<StoreError>) -> Missed {
         if !self.is_in(replica, &offsets, piece) {
-            return Missed::Moved;
+            return Missed::Retry(offsets.start);
         }
         if let Some(error) = failure.filter(is_open_failure) {
             return Missed::Failed(error.into());

@@ -118,7 +118,7 @@ impl Store {
             let Some(at) = state.next_run(want.replica, &route.rest) else { continue };
             let is_new = last != Some(at.extent) && chosen.leases.iter().all(|lease| lease.id != at.extent);
             // The others' batches in the last extent lie between those that were counted.
-            let has_enough = step > 1 && !route.may_be_empty() && chosen.bytes >= round.bytes.min(round.disk_bytes);
+            let has_enough = step > 1 && chosen.bytes >= round.bytes.min(round.disk_bytes);
             if (is_new && chosen.leases.len() == EXTENTS_MAX) || 2 * chosen.list_bytes > round.disk_bytes {
                 break;
             } else if has_enough && (is_new || at.extent.is_cleaners() || route.legs.len() > 1) {
@@ -128,8 +128,7 @@ impl Store {
             let lease = chosen.extend(&state, number, want, round);
             chosen.leases.extend(is_new.then(|| lease.clone()));
             let route = &chosen.routes[number];
-            let wants_more = route.bytes < want.limit.bytes || route.may_be_empty();
-            let next = state.next_run(want.replica, &route.rest).filter(|_| wants_more);
+            let next = state.next_run(want.replica, &route.rest).filter(|_| route.bytes < want.limit.bytes);
             turns.extend(next.map(|at| chosen.order.turn(number, at)));
         }
         chosen.disk_bytes = chosen.disk_bytes.min(round.disk_bytes);
@@ -238,15 +237,10 @@ impl Routes {
 }
 
 impl Route {
-    /// The first leg that has no list, unless there are surely batches before it.
-    pub fn blocked_leg(&mut self) -> Option<&mut Leg> {
-        let leg = self.legs.iter_mut().find(|leg| leg.list.is_none() || !leg.run.summary.is_cut)?;
-        leg.list.is_none().then_some(leg)
-    }
-
-    /// A run that was cut may end in a gap.
-    fn may_be_empty(&self) -> bool {
-        !self.legs.is_empty() && self.legs.iter().all(|leg| leg.run.summary.is_cut)
+    /// A run may end in a gap. If the route begins there, this is where the run ends.
+    pub fn gap_end(&self) -> Option<Offset> {
+        let Leg { run, from, list, .. } = self.legs.first()?;
+        run.summary.batches_from(list.as_ref()?, *from).next().is_none().then_some(run.summary.end)
     }
 
     fn picks(&self) -> impl Iterator<Item = Pick> {

@@ -78,7 +78,7 @@ impl Store {
             let list = match self.list(replica, &run).await {
                 Ok(list) => list,
                 Err(Missed::Failed(error)) => return Err(error),
-                Err(Missed::Moved) => continue,
+                Err(Missed::Retry(_)) => continue,
             };
             if run.summary.batches_from(&list, offsets.start).try_for_each(&mut visit).is_break() {
                 break;

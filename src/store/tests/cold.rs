@@ -247,6 +247,8 @@ fn a_read_passes_over_the_gap_in_which_a_run_was_cut() {
     with_backlog(1, fill, async |backlog| {
         let read = backlog.store.read(backlog.replicas[0], Offset(4)..Offset(7), ONE_BATCH).await.unwrap();
         assert!(headers(&read).iter().map(|header| header.leader_epoch).eq([LeaderEpoch(1)]));
+        let want = Want { replica: backlog.replicas[0], offsets: Offset(4)..Offset(7), limit: ONE_BATCH };
+        assert_eq!(backlog.store.read_many(&[want], 0).await.remove(0).unwrap(), read);
     });
 }
 
