@@ -45,6 +45,8 @@ impl Shard {
     /// A copy that has taken a value must also get its tombstone, so compaction waits until the move is over.
     pub(super) fn begin_departure(&self, key: PartitionKey) -> Size {
         if let Some(partition) = self.partitions.borrow_mut().get_mut(&key) {
+            // A start deletes an unfinished copy only if it finds the source, even an empty one.
+            self.stored(key, partition);
             partition.is_compaction_held = true;
             let cleaned = partition.replica.history.compaction.cleaned();
             self.departures.0.borrow_mut().insert(key, Departure { cuts: Cuts::default(), cleaned });

@@ -4,6 +4,9 @@
 //! - Another copy goes only when the named one is present, or when the broker has no such replica any more.
 //! - A paused replica hears nothing of its partition until the leader epoch has risen.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     Found, PartitionError, Route, StoreSite, View,
     copies::CopyKey,
