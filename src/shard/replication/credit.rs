@@ -53,11 +53,10 @@ impl Credits {
     /// False if the directory has no room, and its batches should be refused.
     pub async fn await_room(&self, directory: usize) -> bool {
         let Credit { budget, is_stalled } = &self.directories[directory];
-        if self.has_several() && budget.available() == 0 {
-            if is_stalled.get() || runtime::timeout(DISK_PATIENCE, budget.has_room()).await.is_none() {
-                is_stalled.set(true);
-                return false;
-            }
+        let is_spent = self.has_several() && budget.available() == 0;
+        if is_spent && (is_stalled.get() || runtime::timeout(DISK_PATIENCE, budget.has_room()).await.is_none()) {
+            is_stalled.set(true);
+            return false;
         }
         is_stalled.set(false);
         self.all.has_room().await;
