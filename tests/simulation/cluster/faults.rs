@@ -95,6 +95,9 @@ impl<'a> Faults<'a> {
         for _ in 0..if one_in(25) { 25 } else { within(2..=6) } {
             run.enter(Phase::Busy);
             self.disk_operations(if one_in(10) { 80 } else { magnitude(16) }, EXTENT, run.think_time * 20).await;
+            if one_in(5) {
+                self.await_step_of_move().await;
+            }
             self.strike();
             for node in self.cluster.nodes.iter().filter(|_| one_in(2)) {
                 run.count("bits flipped", self.losses.flip_a_bit(self.cluster, node).into());
@@ -134,6 +137,16 @@ impl<'a> Faults<'a> {
             node.broker().inspect(|broker| broker.process.thaw());
             node.hold_down(Duration::ZERO);
         }
+    }
+
+    async fn await_step_of_move(&self) {
+        let Cluster { run, watch, .. } = self.cluster;
+        let steps = async {
+            for _ in 0..within(1..=5) {
+                watch.on_move.notified().await;
+            }
+        };
+        run.count("faults timed by a move", runtime::timeout(run.think_time * 40, steps).await.is_some().into());
     }
 
     async fn disk_operations(&self, count: i64, ending: &str, time: Duration) {
@@ -225,7 +238,7 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// Leaders and the active controller more often than the rest.
+    /// Leaders, the active controller and a broker that is moving a replica more often than the rest.
     fn victim(&self) -> Rc<Node> {
         let Cluster { run, watch, nodes, .. } = self.cluster;
         let truth = run.truth.borrow();
@@ -233,7 +246,7 @@ impl<'a> Faults<'a> {
         let aimed = match within(0..=4) {
             0 | 1 if !leaders.is_empty() => pick(&leaders),
             2 => watch.active_controller.get(),
-            _ => None,
+            _ => watch.mover.take(),
         };
         aimed.map_or_else(|| pick(nodes), |id| watch.node(id).clone())
     }

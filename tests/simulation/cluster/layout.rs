@@ -31,7 +31,7 @@ impl Layout {
         let (brokers, voters) = (pick(&[3, 3, 3, 3, 4, 4, 5]), pick(&[1, 1, 3, 3, 3, 3, 3, 5]));
         let nodes = if one_in(4) { brokers + voters } else { usize::max(brokers, voters) };
         let session_timeout = Duration::from_millis(pick(&[1200, 1200, 3000]));
-        Self { nodes, brokers, voters, session_timeout, is_redundant: one_in(2), has_rot: false }
+        Self { nodes, brokers, voters, session_timeout, is_redundant: one_in(2), has_rot: one_in(4) }
     }
 
     pub fn is_broker(&self, id: BrokerId) -> bool {

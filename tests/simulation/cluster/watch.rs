@@ -23,7 +23,7 @@ use penstock::{
         sim::{Disk, Sim},
         sync::Notify,
     },
-    shard::Event,
+    shard::{Event, MoveStep},
     types::{BrokerId, DirectoryId, LeaderEpoch, Offset, PartitionKey},
 };
 use std::{
@@ -46,6 +46,9 @@ pub struct Watch {
     pub on_image: Notify,
     pub on_lead: Notify,
     pub on_commit: Notify,
+    pub on_move: Notify,
+    /// The last that took a step in moving a replica.
+    pub mover: Cell<Option<BrokerId>>,
     /// The clients have gone, and the nodes stop for the last time.
     pub is_ending: Cell<bool>,
 }
@@ -101,6 +104,8 @@ impl Watch {
             on_image,
             on_lead,
             on_commit,
+            on_move: Notify::default(),
+            mover: Cell::new(None),
             is_ending: Cell::new(false),
         });
         for (node, disk) in watch.nodes.iter().flat_map(|node| node.disks.iter().map(move |disk| (node, disk))) {
@@ -147,6 +152,10 @@ impl Watch {
     fn hear(&self, node: &Node, event: &dyn Any) {
         if let Some(applied) = event.downcast_ref() {
             self.applied(node, applied);
+        }
+        if event.is::<MoveStep>() {
+            self.mover.set(Some(node.id));
+            self.on_move.notify_all();
         }
         match event.downcast_ref() {
             Some(&Event::Led { key, epoch }) => self.led(node, key, epoch),
