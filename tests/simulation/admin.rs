@@ -104,7 +104,8 @@ async fn create(caller: &mut Caller, name: TopicName) {
             ("cleanup.policy", policy.into()),
             ("min.compaction.lag.ms", lag_ms.to_string()),
             ("max.compaction.lag.ms", pick(&[lag_ms + 100, lag_ms + 1000, i64::MAX]).to_string()),
-            ("delete.retention.ms", pick(&[0, 100, 1000]).to_string()),
+            // A replica cannot mend its damage from one that has dropped tombstones past it.
+            ("delete.retention.ms", if run.has_rot { 86_400_000 } else { pick(&[0, 100, 1000]) }.to_string()),
             ("min.cleanable.dirty.ratio", pick(&["0", "0.1", "0.5"]).into()),
         ]);
     }
