@@ -113,6 +113,28 @@ fn a_fixed_rate_adds_what_it_schedules_to_a_topic_that_exists_and_stays() {
 }
 
 #[test]
+fn a_backlog_of_a_given_size_is_drained_whole_from_the_disk_also_beside_producers() {
+    let mut broker = Broker::start(&["store.extent.bytes=1048576"]);
+    let write = "--topic backlog --keep-topic --consumers 0 --records 20k --duration 1h --request-batches 4";
+    assert_eq!(Bench::start(broker.address(), write).finish().expect_pass()["records_sent"], 20_000);
+    broker.kill_and_restart();
+    let drain = |options: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+        command.args(["bench", "--json", "--drain", "-b", &broker.address().to_string()]).args(options.split(' '));
+        Bench(Some(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())).finish()
+    };
+    assert_eq!(drain("--topic backlog --only 3,1").report["records"], 10_000);
+    let _live = Bench::start(broker.address(), "--topic load --duration 1h --rate 2000");
+    wait_for_records(&broker);
+    for options in ["--topic backlog", "--topic backlog --consumers 3"] {
+        let Outcome { passed, report, stderr } = drain(options);
+        assert!(passed && report["records"] == 20_000 && report["batches"] == 4000, "{stderr}{report:#}");
+    }
+    drain("--topic backlog --only 4").expect_failure("has no partition 4");
+    drain("--topic missing").expect_failure("there is no topic missing");
+}
+
+#[test]
 fn it_rides_out_a_crash() {
     let mut broker = restartable_broker();
     let run = Bench::start(broker.address(), "--topic load --duration 4s");
