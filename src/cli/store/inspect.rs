@@ -19,7 +19,7 @@ pub async fn run(opened: &Opened) -> Outcome {
         let holdings = store.map(|store| store.holdings()).unwrap_or_default();
         let (count, bytes) = (holdings.len(), holdings.iter().map(|holding| holding.bytes).sum::<u64>());
         let (label, file_bytes) = (format!("store-{number}:"), file_bytes(&directory.store_path(number)));
-        writeln!(out, "{label:<12} {count} partitions, {bytes} bytes of batches in {file_bytes} bytes of files")?;
+        writeln!(out, "{label:<12} partitions={count} batch_bytes={bytes} file_bytes={file_bytes}")?;
         rows.extend(holdings.into_iter().map(|holding| (opened.topic(holding.key), number, holding)));
         all_faults.extend(faults);
     }

@@ -39,7 +39,7 @@ pub async fn run(opened: &Opened) -> Outcome {
         }
         lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
     }
-    writeln!(io::stdout(), "{batches} batches ({bytes} bytes) in {partitions} partitions are sound")?;
+    writeln!(io::stdout(), "{batches} batches ({bytes} bytes) are sound; partitions checked: {partitions}")?;
     if damaged.is_empty() && refused_stores == 0 {
         return Ok(());
     }
