@@ -44,7 +44,6 @@ impl Shard {
     /// What a reader of a damaged offset is told. Clients retry in silence unless it is `Damaged`.
     pub(super) fn damage_error(&self, key: PartitionKey, offset: Offset) -> PartitionError {
         let stored = self.partitions.borrow().get(&key).and_then(|partition| partition.stored);
-        stored.inspect(|(store, replica)| self.stores[*store].store.note_damage(*replica, offset..offset + 1));
         match stored.and_then(|(store, replica)| self.stores[store].store.prognosis(replica, offset..offset + 1)) {
             Some(Prognosis::Lost) => PartitionError::Damaged,
             Some(Prognosis::Unchecked | Prognosis::Awaited | Prognosis::Blocking) | None => PartitionError::Unreadable,
