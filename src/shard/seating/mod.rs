@@ -1,7 +1,7 @@
 //! Which store holds which of this broker's replicas. Does no I/O.
 //! - A replica is the copy that its place in the metadata names. If no store has that, it starts empty in the least
 //!   loaded store of the directory.
-//! - Another copy goes only when the named one is present, or when the broker has no such replica any more.
+//! - Another copy goes only when the named one is present or refilled, or when the broker has no such replica any more.
 //! - A paused replica hears nothing of its partition until the leader epoch has risen.
 
 #[cfg(test)]
@@ -41,6 +41,8 @@ pub(super) struct Seating {
     load: Vec<[usize; 2]>,
     /// Copies that no image has named: those found at the start, and those that moves are making.
     unclaimed: BTreeSet<(PartitionKey, Spot)>,
+    /// Those among them whose replica has started empty in a place that the controller gave it later.
+    superseded: BTreeMap<PartitionKey, Vec<(PartitionKey, Spot)>>,
     /// No copy that a store has or had in this process has a higher number.
     last_copy: u32,
     paused: BTreeMap<PartitionKey, LeaderEpoch>,
@@ -52,10 +54,10 @@ pub(super) struct Seating {
 impl Seating {
     pub fn new(settings: Arc<Settings>, shards: usize, sites: Vec<StoreSite>, found: Vec<Found>) -> Self {
         let numbers: BTreeMap<_, _> = sites.iter().map(|site| (site.shard, site.store)).zip(0..).collect();
-        let (unclaimed, paused, interrupted) = Default::default();
-        let (load, orders) = (vec![[0; 2]; sites.len()], vec![Orders::default(); shards]);
+        let (unclaimed, superseded, last_copy, paused, interrupted) = Default::default();
+        let (view, load, orders) = (View::empty(), vec![[0; 2]; sites.len()], vec![Orders::default(); shards]);
         let mut seating =
-            Self { settings, view: View::empty(), sites, load, unclaimed, last_copy: 0, paused, interrupted, orders };
+            Self { settings, view, sites, load, unclaimed, superseded, last_copy, paused, interrupted, orders };
         for Found { key, copy, site } in found {
             seating.add_unclaimed(key, Spot { site: numbers[&(site.shard, site.store)], copy });
         }
@@ -176,6 +178,13 @@ impl Seating {
             Arc::make_mut(route).berths[index as usize] = berth;
         }
         let Berth::Seated(Seat { owner, store, spot, .. }) = berth else { return };
+        // Alone after an election that may have lost records, it is in sync with nothing.
+        if (state.in_sync.len() > 1 || state.lossy_epoch.is_none())
+            && state.in_sync.contains(&node)
+            && let Some(copies) = self.superseded.remove(&key)
+        {
+            self.discard(copies);
+        }
         if self.paused.get(&key).is_some_and(|epoch| state.leader_epoch <= *epoch) {
             return;
         }
@@ -198,10 +207,13 @@ impl Seating {
                 self.discard(copies);
                 spot
             }
-            None => match self.least_loaded(place.directory, is_preferred) {
-                Some(site) => Spot { site, copy: place.copy },
-                None => return Berth::Offline,
-            },
+            None => {
+                let Some(site) = self.least_loaded(place.directory, is_preferred) else { return Berth::Offline };
+                if !copies.is_empty() && place.copy > 0 && place.copy.is_multiple_of(2) {
+                    self.superseded.insert(key, copies);
+                }
+                Spot { site, copy: place.copy }
+            }
         };
         self.load[usize::from(spot.site)][usize::from(is_preferred)] += 1;
         let (owner, CopyKey { store, .. }) = self.locate(key, spot);
@@ -210,6 +222,7 @@ impl Seating {
 
     fn unseat(&mut self, key: PartitionKey, seat: Seat, reason: PartitionError) {
         self.paused.remove(&key);
+        self.superseded.remove(&key);
         self.load[usize::from(seat.spot.site)][usize::from(seat.is_preferred)] -= 1;
         self.orders[seat.owner.number()].delete.push((key, reason));
     }

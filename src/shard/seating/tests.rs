@@ -63,9 +63,22 @@ fn without_the_named_copy_the_others_are_kept_and_not_served() {
     assert_eq!(told(&orders), [vec![], vec![]]);
     assert_eq!(seating.view.routes[&KEY.topic].missing(0), PartitionError::Offline);
 
-    let (seating, orders) = start(&[(0, 0, 1)], 1, &[(0, 1024)]);
-    assert_eq!(told(&orders), [vec![(0, 1, 1024)], vec![]]);
+    let (seating, orders) = start(&[(0, 0, 1)], 1, &[(0, 0)]);
+    assert_eq!(told(&orders), [vec![(0, 1, 0)], vec![]]);
     assert_eq!(seating.unclaimed(), [(KEY, Place::new(DIRS[0], 1))]);
+}
+
+#[test]
+fn a_copy_from_an_earlier_time_as_a_replica_goes_once_the_new_one_is_in_sync() {
+    let (mut seating, _) = start(&[(0, 0, 0)], 1, &[(2, 0)]);
+    let (own, other) = (BrokerId(1), BrokerId(2));
+    for (in_sync, discarded) in [(vec![other], vec![]), (vec![other, own], vec![(0, 0, 0)])] {
+        let places = vec![Place::NOWHERE, Place::new(DIRS[1], 1024)];
+        let partition = Partition { places, in_sync, ..Partition::new(vec![other, own]) }.into();
+        let (mut image, mut delta) = (Image::clone(&seating.view.image), Delta::default());
+        image.replay(&Record::ChangePartition { key: KEY, partition }, &mut delta).unwrap();
+        assert_eq!(told(&seating.follow(image.into(), delta)), [vec![(1, 1, 1024)], discarded]);
+    }
 }
 
 #[test]
