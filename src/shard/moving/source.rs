@@ -42,11 +42,19 @@ impl Shard {
         }
     }
 
+    /// A start deletes an unfinished copy only if it finds the source, which may not be on its disk yet.
+    pub(super) async fn store_source(&self, key: PartitionKey) -> Result<(), MoveError> {
+        let store = match self.partitions.borrow_mut().get_mut(&key) {
+            Some(partition) if partition.replica.high_watermark() == Offset(0) => self.stored(key, partition).0,
+            _ => return Ok(()),
+        };
+        let owned = &self.stores[store];
+        owned.while_online(owned.store.until_durable(owned.store.end())).await.ok_or(MoveError::Offline)
+    }
+
     /// A copy that has taken a value must also get its tombstone, so compaction waits until the move is over.
     pub(super) fn begin_departure(&self, key: PartitionKey) -> Size {
         if let Some(partition) = self.partitions.borrow_mut().get_mut(&key) {
-            // A start deletes an unfinished copy only if it finds the source, even an empty one.
-            self.stored(key, partition);
             partition.is_compaction_held = true;
             let cleaned = partition.replica.history.compaction.cleaned();
             self.departures.0.borrow_mut().insert(key, Departure { cuts: Cuts::default(), cleaned });

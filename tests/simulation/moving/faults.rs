@@ -61,6 +61,18 @@ fn a_move_that_a_restart_has_interrupted_begins_again() {
 }
 
 #[test]
+fn an_interrupted_move_of_a_replica_that_has_no_batch_yet_begins_again() {
+    tell(1, Lone, &[], async |site| {
+        site.create_topic(1, &[]).await;
+        site.disk(0, site.settled_dir(0, 0).await).slow_down(Duration::from_secs(2));
+        let (from, to) = site.move_until(0, Synced).await;
+        site.power_cycle(0);
+        site.disk(0, from).heal();
+        assert_eq!(site.settled_dir(0, 0).await, to);
+    });
+}
+
+#[test]
 fn no_pause_begins_while_the_controller_is_unreachable() {
     tell(1, Apart(1), &[], async |site| {
         site.create_topic(1, &[]).await;

@@ -103,7 +103,8 @@ impl<'a> Transfer<'a> {
 
     async fn carry_out(&self) -> Result<(), MoveError> {
         let (key, name) = (self.key, self.name);
-        self.check()?;
+        let store_source = self.at_source(async move |shard| shard.store_source(key).await);
+        self.mover.as_long_as(|| self.check(), store_source).await?;
         let size = self.at_source(async move |shard| shard.begin_departure(key)).await;
         self.at_target(async move |shard| shard.begin_arrival(name, size.bytes)).await?;
         self.report(|progress| progress.directory = Some(self.to.directory));
