@@ -1,5 +1,6 @@
 //! A leader that cannot read its uncommitted tail can feed no follower past it, and so can commit nothing more. It
-//! resigns, and as a follower it then drops that tail.
+//! resigns, and as a follower it then drops that tail. A leader also resigns if it cannot mend offsets that another
+//! replica can serve.
 
 use super::draft::Draft;
 

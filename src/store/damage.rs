@@ -35,6 +35,8 @@ pub enum Prognosis {
     Awaited,
     /// It is not committed, and it keeps followers from catching up.
     Blocking,
+    /// Another replica has the offsets, but so far compacted that taking them could bring a deleted key back.
+    Outpaced,
     /// No replica has a good copy.
     Lost,
 }

@@ -33,6 +33,8 @@ enum Worth {
     NotYet,
     /// Its log has yet to get there.
     Behind,
+    /// It is sound, but could bring a deleted key back.
+    Unsafe,
     Nothing,
 }
 
@@ -119,10 +121,11 @@ fn weigh(own: &Replica, flaw: &Flaw, first: Offset, from: Offset, extract: &Extr
     else {
         return Worth::Nothing;
     };
-    if extract.epoch != epochs.epoch_before(extract.end)
-        || !keeps_keys_deleted(&own.history.compaction, &flaw.offsets, extract.compaction)
-    {
+    if extract.epoch != epochs.epoch_before(extract.end) {
         return Worth::Nothing;
+    }
+    if !keeps_keys_deleted(&own.history.compaction, &flaw.offsets, extract.compaction) {
+        return Worth::Unsafe;
     }
     // What the other side has compacted away, it did for later records, which this log must have too.
     let is_committed =
@@ -160,6 +163,8 @@ fn prognosis(partition: &Partition, flaw: &Flaw, worths: &[Worth]) -> Prognosis 
     let serves = partition.marks_for(None, true).is_ok();
     if !is_committed && matches!(partition.role, Role::Leader(_)) && worths.contains(&Worth::Behind) {
         Prognosis::Blocking
+    } else if is_committed && serves && worths.contains(&Worth::Unsafe) {
+        Prognosis::Outpaced
     } else if is_committed && serves && !worths.contains(&Worth::NotYet) {
         Prognosis::Lost
     } else {

@@ -46,7 +46,9 @@ impl Shard {
         let stored = self.partitions.borrow().get(&key).and_then(|partition| partition.stored);
         match stored.and_then(|(store, replica)| self.stores[store].store.prognosis(replica, offset..offset + 1)) {
             Some(Prognosis::Lost) => PartitionError::Damaged,
-            Some(Prognosis::Unchecked | Prognosis::Awaited | Prognosis::Blocking) | None => PartitionError::Unreadable,
+            Some(Prognosis::Unchecked | Prognosis::Awaited | Prognosis::Blocking | Prognosis::Outpaced) | None => {
+                PartitionError::Unreadable
+            }
         }
     }
 
@@ -115,7 +117,9 @@ impl<'a> Patient<'a> {
                 FlawKind::Batch(_) | FlawKind::LostList => match self.fetch(&flaw, peers).await {
                     Ok(_) => (Prognosis::Awaited, true),
                     // A replica that goes down gives no new hope.
-                    Err(Prognosis::Awaited) if known == Some(Prognosis::Lost) => (Prognosis::Lost, false),
+                    Err(Prognosis::Awaited) => {
+                        (known.filter(|it| *it >= Prognosis::Outpaced).unwrap_or(Prognosis::Awaited), false)
+                    }
                     Err(prognosis) => (prognosis, false),
                 },
             };
@@ -123,7 +127,7 @@ impl<'a> Patient<'a> {
             verdicts.push((flaw, prognosis, known < Some(prognosis)));
         }
         self.announce(verdicts.iter().filter(|(.., is_news)| *is_news).map(|(flaw, prognosis, _)| (flaw, *prognosis)));
-        if verdicts.iter().any(|(_, prognosis, _)| *prognosis == Prognosis::Blocking) {
+        if verdicts.iter().any(|(_, prognosis, _)| matches!(prognosis, Prognosis::Blocking | Prognosis::Outpaced)) {
             self.shard.resign(self.key);
         }
         store.forget_damage(id, part.clone());

@@ -28,13 +28,15 @@ fn damage_while_stopped(cluster: &mut Cluster, id: i32, damage: impl Fn(&Broker)
     cluster.await_in_sync("t", 0);
 }
 
-fn lead_on_first(cluster: &Cluster) -> Client {
+fn elect_first(cluster: &Cluster) -> Option<Result<(), ResponseError>> {
     let wanted = TopicPartitions::default().with_topic(topic_name("t")).with_partitions(vec![0]);
     let request = ElectLeadersRequest::default().with_topic_partitions(Some(vec![wanted]));
-    wait_until("the election", || {
-        let results = cluster.any().call(2, &request).replica_election_results;
-        results.first().is_some_and(|it| outcome(it.partition_result[0].error_code) == Err(ElectionNotNeeded))
-    });
+    let results = cluster.any().call(2, &request).replica_election_results;
+    results.first().map(|result| outcome(result.partition_result[0].error_code))
+}
+
+fn lead_on_first(cluster: &Cluster) -> Client {
+    wait_until("the election", || elect_first(cluster) == Some(Err(ElectionNotNeeded)));
     cluster.await_state("t", 0, |state| state.leader == 1);
     cluster.client(1)
 }
@@ -100,36 +102,60 @@ fn consumers_wait_for_a_replica_that_is_down_and_are_told_when_all_have_the_dama
     assert_eq!(cluster.node(1).log().matches("no replica has a good copy").count(), 1);
 }
 
-#[test]
-fn a_batch_that_the_others_have_compacted_away_goes_too() {
+fn first_from_10(client: &mut Client) -> Option<i64> {
+    let reply = client.fetch("t", 0, 10);
+    assert_ne!(outcome(reply.error_code), Err(CorruptMessage));
+    batch::decode(&reply.records?).into_iter().flat_map(|batch| batch.records).next().map(|record| record.offset)
+}
+
+/// Broker 1 has offset 10 damaged, and returns once the others have compacted away all up to `gone`. Offset 20 is a
+/// tombstone.
+fn compacted_meanwhile(delete_retention_ms: &str, gone: i64) -> Cluster {
     let keyed = |offset| {
         let mut batch = Batch::of([value(offset)]).at([timestamp(offset)]);
-        batch.records[0] = Record { key: Some(format!("{}", offset % 5).into()), ..batch.records[0].clone() };
+        batch.records[0].key = Some(format!("{}", offset % 5).into());
+        if offset == 20 {
+            batch.records[0] = Record { key: Some("deleted".into()), value: None, ..batch.records[0].clone() };
+        }
         batch.encode()
     };
     let mut cluster = filled_cluster(&["log.cleaner.backoff.ms=200"], keyed);
     cluster.node(1).stop();
     damage_batch(cluster.node(1), 10);
 
-    let configs = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.01")];
+    let configs = [
+        ("cleanup.policy", "compact"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+        ("delete.retention.ms", delete_retention_ms),
+    ];
     let configs =
         configs.map(|(key, value)| AlterableConfig::default().with_name(text(key)).with_value(Some(text(value))));
     let resource = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("t"));
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(configs.into())]);
     wait_until("the new policy", || cluster.any().call(1, &request).responses[0].error_code == 0);
-    let first_from_10 = |client: &mut Client| {
-        let reply = client.fetch("t", 0, 10);
-        assert_ne!(outcome(reply.error_code), Err(CorruptMessage));
-        batch::decode(&reply.records?).into_iter().flat_map(|batch| batch.records).next().map(|record| record.offset)
-    };
     for id in [2, 3] {
-        wait_until("compaction", || first_from_10(&mut cluster.client(id)) > Some(10));
+        wait_until("compaction", || first_from_10(&mut cluster.client(id)) > Some(gone));
     }
-
     cluster.launch(&[1]);
     cluster.await_in_sync("t", 0);
+    cluster
+}
+
+#[test]
+fn a_batch_that_the_others_have_compacted_away_goes_too() {
+    let mut cluster = compacted_meanwhile("86400000", 10);
     let mut client = lead_on_first(&cluster);
     assert!(wait_for("the repair", || first_from_10(&mut client)) > 10);
     await_line(cluster.node(1), "Mended offsets 10 to 10");
     stop_and_verify(cluster.node(1));
+}
+
+#[test]
+fn a_replica_that_the_others_have_compacted_too_far_for_says_so_and_does_not_lead() {
+    let mut cluster = compacted_meanwhile("100", 20);
+    await_line(cluster.node(1), "have compacted too far");
+    let before = cluster.await_in_sync("t", 0).epoch;
+    wait_until("the election", || elect_first(&cluster) == Some(Ok(())));
+    let leader = cluster.await_state("t", 0, |state| state.epoch >= before + 2 && state.leader > 1).leader;
+    assert!(wait_for("the records", || first_from_10(&mut cluster.client(leader))) > 20);
 }

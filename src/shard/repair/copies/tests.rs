@@ -79,8 +79,8 @@ fn no_deleted_key_comes_back() {
             case.extract.compaction = theirs;
         })
     };
-    assert_eq!(with(9, 9, theirs(8, 8, 0)), Worth::Nothing, "they may have a value whose tombstone was at 8");
+    assert_eq!(with(9, 9, theirs(8, 8, 0)), Worth::Unsafe, "they may have a value whose tombstone was at 8");
     assert_eq!(with(9, 8, theirs(8, 8, 0)), Worth::Equivalent);
-    assert_eq!(with(5, 0, theirs(8, 8, 8)), Worth::Nothing, "we may have the value of a tombstone at 5");
+    assert_eq!(with(5, 0, theirs(8, 8, 8)), Worth::Unsafe, "we may have the value of a tombstone at 5");
     assert_eq!(with(6, 0, theirs(8, 8, 8)), Worth::Equivalent);
 }
