@@ -89,9 +89,15 @@ impl Node {
         }
     }
 
-    /// Does what an operator must: a disk that failed or was missing stays offline until the next start.
+    /// Does what an operator must: a disk stays offline until the next start if it failed, was missing, or was full
+    /// before it had an identity.
     pub fn restart_for_its_disks(&self) {
-        if self.lacked_disk.get() || self.count(|counts| counts.io_errors) > self.io_errors.get() {
+        let is_blank =
+            |disk: &Rc<Disk>| disk.counts().errors > 0 && !disk.files().iter().any(|it| it.ends_with("identity"));
+        if self.lacked_disk.get()
+            || self.disks.iter().any(is_blank)
+            || self.count(|counts| counts.io_errors) > self.io_errors.get()
+        {
             tracing::info!("restarting node {}, for its disks", self.id);
             self.ask_to_stop();
         }
