@@ -11,6 +11,8 @@ use std::ops::Range;
 
 /// The partitions that one read from a store's disk chooses among.
 const COLD_READS_MAX: usize = 4096;
+/// Looking at this many takes about 50 µs.
+const SLICE_PARTITIONS: usize = 128;
 /// Once the limit is this near, the partitions that are left wait for the next collection.
 const ROOM_BYTES_MIN: usize = crate::batch::HEADER_BYTES;
 
@@ -56,6 +58,15 @@ pub struct Collected {
     pub is_cold: bool,
 }
 
+/// One collection's way through a reader's `ready`, to which news is appended meanwhile.
+#[derive(Default)]
+struct Pass {
+    bytes_max: usize,
+    taken: usize,
+    left: Range<usize>,
+    cold: Vec<ColdRead>,
+}
+
 /// What one store's disk is asked for.
 #[derive(Default)]
 struct ColdRead {
@@ -77,11 +88,15 @@ impl Shard {
         mut out: Box<Collected>,
     ) -> Box<Collected> {
         self.unwatch(id, out.unwatch.drain(..));
-        self.watch(id, out.watch.drain(..));
+        let mut pass = Pass { bytes_max, ..Pass::default() };
         if out.is_cold {
-            Box::pin(self.give_way()).await;
+            Box::pin(self.collect_in_slices(id, &mut pass, &mut out)).await;
+        } else {
+            self.watch(id, out.watch.drain(..));
+            self.begin_pass(id, &mut pass, &mut out);
+            self.collect_cached(id, &mut pass, usize::MAX, &mut out);
         }
-        let cold = self.collect_cached(id, bytes_max, &mut out);
+        let cold = pass.cold;
         if arm {
             self.arm(id, 1);
         }
@@ -93,16 +108,34 @@ impl Shard {
         out
     }
 
-    fn collect_cached(&self, id: ReaderId, bytes_max: usize, out: &mut Collected) -> Vec<ColdRead> {
-        let (mut readers, mut partitions) = (self.readers.borrow_mut(), self.partitions.borrow_mut());
-        let Some(reader) = readers.get_mut(&id) else { return Vec::new() };
-        (reader.fresh_bytes, reader.wanted_bytes) = (0, None);
+    /// For a consumer that is reading a backlog, all of whose partitions have news each time.
+    async fn collect_in_slices(&self, id: ReaderId, pass: &mut Pass, out: &mut Collected) {
+        self.watch_in_slices(id, &out.watch).await;
+        out.watch.clear();
+        self.begin_pass(id, pass, out);
+        while !self.collect_cached(id, pass, SLICE_PARTITIONS, out) {
+            self.give_way().await;
+        }
+    }
+
+    fn begin_pass(&self, id: ReaderId, pass: &mut Pass, out: &mut Collected) {
+        let mut readers = self.readers.borrow_mut();
+        let Some(reader) = readers.get_mut(&id) else { return };
+        (reader.fresh_bytes, reader.wanted_bytes, out.has_more) = (0, None, false);
         let failed = |(slot, error)| Report { slot, marks: Err(error), pieces: 0..0, bytes: 0, available_bytes: 0 };
         out.reports.extend(std::mem::take(&mut reader.failed).into_values().map(failed));
-        let (mut cold, mut passed_over, mut taken) = (Vec::<ColdRead>::new(), Vec::new(), 0);
         reader.ready.sort_unstable_by_key(|(rank, _)| *rank);
         reader.ready.dedup();
-        for (rank, key) in reader.ready.drain(..) {
+        pass.left = 0..reader.ready.len();
+    }
+
+    /// Looks at up to `count` more partitions. True if they were the last.
+    fn collect_cached(&self, id: ReaderId, pass: &mut Pass, count: usize, out: &mut Collected) -> bool {
+        let (mut readers, mut partitions) = (self.readers.borrow_mut(), self.partitions.borrow_mut());
+        let Some(reader) = readers.get_mut(&id) else { return true };
+        let Pass { bytes_max, taken, left, cold } = pass;
+        for number in left.by_ref().take(count) {
+            let (rank, key) = reader.ready[number];
             let Some(partition) = partitions.get_mut(&key) else { continue };
             let is_current =
                 |at: &usize| partition.watchers[*at].is_ready && partition.watchers[*at].cursor.rank == rank;
@@ -118,13 +151,13 @@ impl Shard {
             match (marks, partition.stored) {
                 (Err(_), _) => drop(partition.watchers.remove(at)),
                 (Ok(marks), Some((store, replica))) if (log.start..marks.high_watermark).contains(&cursor.offset) => {
-                    let room = bytes_max.saturating_sub(taken);
-                    let limit = Limit { bytes: room.min(cursor.bytes_max as usize), at_least_one: taken == 0 };
+                    let room = bytes_max.saturating_sub(*taken);
+                    let limit = Limit { bytes: room.min(cursor.bytes_max as usize), at_least_one: *taken == 0 };
                     let (offsets, log) = (cursor.offset..marks.high_watermark, &self.stores[store].store);
                     let known = cold.iter().position(|read| read.store == store);
                     let found = if known.is_some_and(|at| cold[at].wants.len() == COLD_READS_MAX) {
                         None
-                    } else if taken == 0 || room >= ROOM_BYTES_MIN {
+                    } else if *taken == 0 || room >= ROOM_BYTES_MIN {
                         Some(log.read_cached(replica, offsets.clone(), limit, &mut out.pieces))
                     } else {
                         // Its batches may lie between those of the partitions before it.
@@ -132,11 +165,11 @@ impl Shard {
                     };
                     match found {
                         Some(Cached::Hit { bytes: read @ 1.., is_all }) => {
-                            (bytes, taken) = (read, taken + read);
+                            (bytes, *taken) = (read, *taken + read);
                             available_bytes = if is_all { read } else { read.max(cursor.bytes_max as usize) };
                         }
                         Some(Cached::Miss { about_bytes }) => {
-                            taken += about_bytes.max(1);
+                            *taken += about_bytes.max(1);
                             cold.extend(known.is_none().then(|| ColdRead { store, ..ColdRead::default() }));
                             let (last, limit) = (cold.len() - 1, Limit { bytes: cursor.bytes_max as usize, ..limit });
                             let read = &mut cold[known.unwrap_or(last)];
@@ -146,7 +179,8 @@ impl Shard {
                         }
                         Some(Cached::Hit { .. } | Cached::Unwritten) | None => {
                             partition.watchers[at].is_ready = true;
-                            passed_over.push((rank, key));
+                            reader.ready.push((rank, key));
+                            out.has_more = true;
                         }
                     }
                 }
@@ -160,9 +194,9 @@ impl Shard {
                 available_bytes,
             });
         }
-        out.has_more = !passed_over.is_empty();
-        reader.ready.extend(passed_over);
-        cold
+        let is_done = left.start == left.end;
+        reader.ready.drain(..if is_done { left.end } else { 0 });
+        is_done
     }
 
     async fn collect_cold(&self, id: ReaderId, cold: Vec<ColdRead>, out: &mut Collected) {
@@ -171,6 +205,7 @@ impl Shard {
             owned.while_online(owned.store.read_many(wants, *bytes_max)).await
         };
         let found = join_all(cold.iter().map(read)).await;
+        self.give_way().await;
         let mut unserved = Vec::new();
         for (read, found) in cold.iter().zip(found) {
             let mut found = found.map(Vec::into_iter);
@@ -194,10 +229,16 @@ impl Shard {
             }
         }
         out.has_more |= !unserved.is_empty();
-        if self.readers.borrow().contains_key(&id) {
-            self.watch(id, unserved.into_iter());
+        self.watch_in_slices(id, &unserved).await;
+    }
+
+    async fn watch_in_slices(&self, id: ReaderId, cursors: &[Cursor]) {
+        for cursors in cursors.chunks(SLICE_PARTITIONS) {
+            if self.readers.borrow().contains_key(&id) {
+                self.watch(id, cursors.iter().copied());
+            }
+            self.give_way().await;
         }
-        self.give_way().await;
     }
 
     /// For the steps of serving a backlog. If commits here are so fast that those would delay them, it waits for a moment

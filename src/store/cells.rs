@@ -24,6 +24,8 @@ pub(super) fn split(mut range: Range<u32>) -> impl Iterator<Item = (u32, Range<u
 }
 
 impl Blocks {
+    pub const ALL: Self = Self(u128::MAX);
+
     /// `part` comes from `split`.
     pub fn of(part: &Range<u32>) -> Self {
         let (first, last) = (part.start % CELL_BYTES / BLOCK_BYTES, (part.end - 1) % CELL_BYTES / BLOCK_BYTES);

@@ -97,20 +97,25 @@ impl Store {
         let (plan, mut held) = (self.choose_batches(wants, &routes, round).await, Held::default());
         self.claim(&plan.needs, &routes.leases, Some(&mut held)).await;
         grant.resize(held.bytes + plan.batches * size_of::<Pick>());
-        for ((route, picks), read) in routes.routes.drain(..).zip(&plan.picks).zip(&mut reads) {
+        let ahead = plan.needs.sequel(routes.sweep_end().map(|end| end.min(round.until)), round.disk_bytes);
+        for (number, ((route, picks), read)) in routes.routes.drain(..).zip(&plan.picks).zip(&mut reads).enumerate() {
+            self.pace_item(number).await;
             if let Some(end) = picks.is_empty().then(|| route.gap_end()).flatten() {
                 *read = Err(Missed::Retry(end));
             }
         }
-        self.read_ahead(wants, &plan, bytes_max);
+        match ahead.filter(|_| wants.len() > 1) {
+            Some(needs) => self.claim(&needs, &routes.leases, None).await,
+            None => self.read_ahead(wants, &plan, bytes_max),
+        }
         self.until_loaded(&held).await;
 
         // A slice keeps its whole span alive, uncounted, for as long as a socket is slow.
-        let may_refer = 2 * plan.bytes >= held.bytes;
+        let mut pieces = Pieces::new(plan.bytes, 2 * plan.bytes >= held.bytes);
         for ((want, picks), read) in
-            wants.iter().zip(&plan.picks).zip(&mut reads).filter(|((_, picks), _)| !picks.is_empty())
+            wants.iter().zip(plan.picks).zip(&mut reads).filter(|((_, picks), _)| !picks.is_empty())
         {
-            *read = self.deliver(want.replica, picks, &held, may_refer).await;
+            *read = self.deliver(want.replica, &picks, &held, &mut pieces).await;
         }
         for ((want, cuts), read) in wants.iter().zip(cuts).zip(&mut reads) {
             if self.cuts(want.replica) != cuts {
@@ -244,14 +249,14 @@ impl Store {
         }
     }
 
-    async fn deliver(
+    async fn deliver<'a>(
         &self,
         replica: ReplicaId,
         picks: &[Pick],
-        held: &Held,
-        may_refer: bool,
+        held: &'a Held,
+        pieces: &mut Pieces<'a>,
     ) -> Result<Vec<Bytes>, Missed> {
-        let (mut pieces, mut unpaced) = (Pieces::new(picks.iter().map(Pick::size).sum(), may_refer), 0);
+        let mut unpaced = 0;
         for (number, pick) in picks.iter().enumerate() {
             let is_sound = |bytes: &[u8]| pick.batch.verify(bytes).is_some();
             let (extent, range) = (pick.extent.id, pick.range());
@@ -274,7 +279,7 @@ impl Store {
                 self.gate_pace(Priority::Reader).await;
             }
         }
-        Ok(pieces.finish())
+        Ok(pieces.take())
     }
 
     /// The second try, in case the fault has passed, or lay in a neighbour's blocks.

@@ -1,4 +1,4 @@
-//! Puts one replica's batches from a cold read into few pieces: large stretches by reference, and the rest copied.
+//! Puts each replica's batches from a cold read into few pieces: large stretches by reference, and the rest copied.
 
 use bytes::{Bytes, BytesMut};
 use std::ops::Range;
@@ -40,10 +40,11 @@ impl<'a> Pieces<'a> {
         self.done.push(batch);
     }
 
-    pub fn finish(mut self) -> Vec<Bytes> {
+    /// What was pushed since the last call.
+    pub fn take(&mut self) -> Vec<Bytes> {
         self.end_stretch();
         self.end_copy();
-        self.done
+        std::mem::take(&mut self.done)
     }
 
     fn end_stretch(&mut self) {

@@ -199,6 +199,11 @@ impl State {
 }
 
 impl Routes {
+    /// Where the first want's first run ends, if that lies in the log.
+    pub fn sweep_end(&self) -> Option<Position> {
+        Some(self.routes.first()?.legs.first()?.run.summary.position()).filter(|end| !end.extent.is_cleaners())
+    }
+
     /// Adds what `next_run` has found to a route, and returns its extent.
     fn extend<'a>(&mut self, state: &'a State, number: usize, want: &Want, round: Round) -> &'a Lease {
         let (route, index) = (&mut self.routes[number], &state.replicas[&want.replica]);

@@ -183,6 +183,25 @@ impl Span {
 }
 
 impl Needs {
+    /// If they are a sweep, which takes nearly every block of at least half of `bytes_max`: as many blocks again, after
+    /// them and before `end`. That is what the same reader will want next, and it takes no planning.
+    pub fn sequel(&self, end: Option<Position>, bytes_max: usize) -> Option<Self> {
+        let ((&(extent, first), _), (&(last_extent, last), &(file, _))) =
+            self.0.first_key_value().zip(self.0.last_key_value())?;
+        let bytes: usize = self
+            .0
+            .iter()
+            .flat_map(|((_, cell), (_, blocks))| blocks.joined().spans(*cell))
+            .map(|span| span.len())
+            .sum();
+        let end = end.filter(|end| end.extent == extent && extent == last_extent && 2 * bytes >= bytes_max)?;
+        let inner_bytes = (last - first).saturating_sub(1) as usize * CELL_BYTES as usize;
+        let next = last..=last + (bytes as u32).div_ceil(CELL_BYTES);
+        let fits = *next.end() < end.offset / CELL_BYTES;
+        (fits && 8 * bytes >= 7 * inner_bytes)
+            .then(|| Self(next.map(|cell| ((extent, cell), (file, Blocks::ALL))).collect()))
+    }
+
     pub fn add(&mut self, extent: &Extent, range: Range<u32>) {
         for (cell, part) in cells::split(range) {
             self.0.entry((extent.id, cell)).or_insert((extent.file, Blocks::default())).1.add(Blocks::of(&part));

@@ -146,6 +146,19 @@ fn interleaved_batches_are_read_once_in_large_pieces_even_by_several_readers() {
 }
 
 #[test]
+fn a_sweep_is_followed_by_the_next_cells_only_if_it_is_dense_and_they_are_in_its_run() {
+    let extent = format::Extent { id: format::ExtentId(3), file: format::FileNumber(0), bytes: 64 << 20 };
+    let sequel = |step: usize, end: u32| {
+        let mut needs = windows::Needs::default();
+        (0..8 << 20).step_by(step).for_each(|at| needs.add(&extent, at..at + 16_000));
+        let next = needs.sequel(Some(format::Position { extent: extent.id, offset: end }), 4 << 20)?;
+        Some(Vec::from_iter(next.0.into_keys().map(|(_, cell)| cell)))
+    };
+    assert_eq!(sequel(16 << 10, 60 << 20), Some(Vec::from_iter(15..=31)));
+    assert_eq!((sequel(32 << 10, 60 << 20), sequel(16 << 10, 12 << 20)), (None, None));
+}
+
+#[test]
 fn regrouped_batches_are_read_with_their_lists() {
     let fill = async |store: &Store, replicas: &[ReplicaId]| {
         write(store, replicas, 50, 1000, 1).await;
