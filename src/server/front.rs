@@ -100,6 +100,7 @@ impl Front {
             runtime::sleep(if self.shard.memory.output.has_waiters() { STALL_TIME_MAX / 4 } else { SWEEP_INTERVAL })
                 .await;
             let (now, idle_max, memory) = (runtime::now(), self.shard.settings().connection_idle, &self.shard.memory);
+            self.shard.relieve_producers();
             for (_, connection) in self.connections.borrow().iter() {
                 let quiet = now - connection.link.active_at.get();
                 connection.expire_writes(now);

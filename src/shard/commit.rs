@@ -49,6 +49,18 @@ impl OwnedStore {
         let queue = if is_buffered { &self.unwritten } else { &self.unsynced };
         queue.borrow_mut().push_back(Expected { until, key, epoch, change });
     }
+
+    /// Returns once the oldest of what waits now, synced or buffered, has been reached.
+    pub(super) async fn until_oldest_reached(&self) {
+        let oldest = |queue: &RefCell<VecDeque<Expected>>| queue.borrow().front().map(|expected| expected.until);
+        let (unwritten, unsynced) = (oldest(&self.unwritten), oldest(&self.unsynced));
+        if let Some(until) = unwritten {
+            self.store.until_written(until).await;
+        }
+        if let Some(until) = unsynced {
+            self.store.until_durable(until).await;
+        }
+    }
 }
 
 impl Shard {
@@ -131,9 +143,11 @@ impl Shard {
     }
 
     /// Answers the batches that wait for a store's disk. They still count as this replica's if it ever writes them.
-    pub(super) fn dismiss_expected(&self, owned: &OwnedStore) {
+    pub(super) fn dismiss_expected(&self, owned: &OwnedStore, is_meant: impl Fn(&Ack) -> bool) {
         for expected in owned.unwritten.borrow_mut().iter_mut().chain(owned.unsynced.borrow_mut().iter_mut()) {
-            if let Change::Batch { waiter, .. } = &mut expected.change {
+            if let Change::Batch { waiter, .. } = &mut expected.change
+                && waiter.ack.as_ref().is_some_and(&is_meant)
+            {
                 self.release(waiter, Err(PartitionError::NotLeader));
             }
         }

@@ -29,6 +29,7 @@ mod retention;
 mod roles;
 mod seating;
 mod sizes;
+mod stalls;
 mod stores;
 mod view;
 mod write;

@@ -26,6 +26,8 @@ pub(super) struct OwnedStore {
     /// The same for buffered batches.
     pub unwritten: RefCell<VecDeque<Expected>>,
     pub compacting: Agenda,
+    /// It refuses producers until its disk has taken the oldest batch that waits.
+    pub is_stalled: Cell<bool>,
     condition: Cell<Condition>,
     condition_changed: Notify,
     /// Each overdue read for a follower holds a clone.
@@ -34,9 +36,19 @@ pub(super) struct OwnedStore {
 
 impl OwnedStore {
     pub fn new(store: Rc<Store>, directory: DirectoryId) -> Self {
-        let (unsynced, unwritten, compacting, condition_changed, overdue_reads) = Default::default();
+        let (unsynced, unwritten, compacting, is_stalled, condition_changed, overdue_reads) = Default::default();
         let condition = Cell::new(Condition::Online);
-        Self { store, directory, unsynced, unwritten, compacting, condition, condition_changed, overdue_reads }
+        Self {
+            store,
+            directory,
+            unsynced,
+            unwritten,
+            compacting,
+            is_stalled,
+            condition,
+            condition_changed,
+            overdue_reads,
+        }
     }
 
     pub fn is_online(&self) -> bool {
@@ -103,7 +115,7 @@ impl Shard {
             };
             self.visit(keys, update).await;
             if !owned.is_online() {
-                self.dismiss_expected(owned);
+                self.dismiss_expected(owned, |_| true);
             }
         }
     }

@@ -59,8 +59,12 @@ impl Shard {
         let (log_start, log_append_time) = (partition.replica.committed().start, batch.log_append_time());
         let is_buffered = partition.is_buffered;
         let is_leader_enough = is_buffered && matches!(&ack, Ack::Front(ticket) if ticket.acks == Acks::Leader);
+        // Also for a repeated batch, which would wait as long as its original.
+        let is_stalled = self.stores[partition.store].is_stalled.get() && matches!(ack, Ack::Front(_));
         let (epoch, hindrance) = match &partition.role {
-            _ if partition.is_offline => return self.refuse(partition, batch, ack, PartitionError::Offline, now_ms),
+            _ if partition.is_offline || is_stalled => {
+                return self.refuse(partition, batch, ack, PartitionError::Offline, now_ms);
+            }
             Role::Leader(leader) if !partition.is_draining => (leader.epoch, leader.hindrance()),
             _ => return self.refuse(partition, batch, ack, PartitionError::NotLeader, now_ms),
         };

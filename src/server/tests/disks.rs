@@ -126,6 +126,29 @@ fn a_hung_disk_holds_up_no_other_partition_evicts_no_follower_and_comes_back() {
 }
 
 #[test]
+fn writes_that_wait_for_a_hung_disk_give_up_the_memory_that_other_producers_need() {
+    on_seeds(3, LONE, async |site, _node| {
+        let orders = &Orders::create(site).await;
+        let (held, kept) = (orders.held_in(0, B).await, orders.held_in(0, A).await);
+        disk(site, B).hang();
+        let (held, end) = (&held, runtime::now() + 6 * SECOND);
+        // Together they need each shard's memory for appends several times over.
+        let flood = join_all((0..90).map(async |number| orders.write(held[number % held.len()], 100_000).await));
+        let others = async {
+            while runtime::now() < end {
+                let written = runtime::timeout(2 * SECOND, orders.produce(0, kept[0], 8)).await;
+                assert_eq!(written, Some(Ok(())));
+                runtime::sleep(SECOND / 10).await;
+            }
+            assert_eq!(orders.produce(0, held[0], 8).await, Err(KafkaStorageError));
+            disk(site, B).release();
+        };
+        join(flood, others).await;
+        orders.check().await;
+    });
+}
+
+#[test]
 fn writers_and_readers_that_wait_for_a_hung_disk_are_answered_and_it_delays_no_stop() {
     on_seeds(3, LONE, async |site, node| {
         let orders = Orders::create(site).await;
