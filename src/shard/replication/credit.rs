@@ -9,7 +9,8 @@ use crate::{
     shard::StoreSite,
     types::DirectoryId,
 };
-use std::{cell::Cell, time::Duration};
+use futures_util::future::select;
+use std::{cell::Cell, pin::pin, time::Duration};
 
 /// Well below the time after which a leader drops a follower.
 pub(super) const DISK_PATIENCE: Duration = Duration::from_millis(250);
@@ -52,18 +53,54 @@ impl Credits {
 
     /// False if the directory has no room, and its batches should be refused.
     pub async fn await_room(&self, directory: usize) -> bool {
-        let Credit { budget, is_stalled } = &self.directories[directory];
-        let is_spent = self.has_several() && budget.available() == 0;
-        if is_spent && (is_stalled.get() || runtime::timeout(DISK_PATIENCE, budget.has_room()).await.is_none()) {
-            is_stalled.set(true);
-            return false;
+        if !self.has_several() {
+            self.all.has_room().await;
+            return true;
         }
-        is_stalled.set(false);
-        self.all.has_room().await;
-        true
+        let Credit { budget, is_stalled } = &self.directories[directory];
+        // One that holds nothing may overdraw, since disks that hang may have all the rest.
+        let is_spent = budget.available() == 0 || (self.all.available() == 0 && budget.used() > 0);
+        let room = async {
+            if budget.available() == 0 {
+                budget.has_room().await;
+            }
+            select(pin!(self.all.has_room()), pin!(budget.acquire(budget.total()))).await;
+        };
+        let has_room = !is_spent || (!is_stalled.get() && runtime::timeout(DISK_PATIENCE, room).await.is_some());
+        is_stalled.set(!has_room);
+        has_room
     }
 
     pub fn take(&self, directory: usize, bytes: usize) -> [Grant; 2] {
         [self.all.force(bytes), self.directories[directory].budget.force(bytes)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{mailbox::Address, runtime::sim};
+    use futures_util::future::join;
+
+    #[test]
+    fn disks_that_hang_with_all_the_credit_hold_up_no_other() {
+        sim::run(0, async |_| {
+            let site = |store| StoreSite { shard: Address::shard(0), store, directory: DirectoryId(store as u128) };
+            let credits = Credits::new(&Budget::new(100), 1, &[0, 1, 2, 3].map(site));
+            let room = async |directory| runtime::timeout(2 * DISK_PATIENCE, credits.await_room(directory)).await;
+            let _hung = [(0, 50), (1, 50), (2, 10)].map(|(directory, bytes)| credits.take(directory, bytes));
+            for directory in 0..3 {
+                assert_eq!(room(directory).await, Some(false), "directory {directory}");
+            }
+            assert_eq!(room(3).await, Some(true));
+
+            let (held, began) = (credits.take(3, 10), runtime::now());
+            let sync = async {
+                runtime::sleep(DISK_PATIENCE / 2).await;
+                drop(held);
+            };
+            let (waited, ()) = join(async { (room(3).await, began.elapsed() >= DISK_PATIENCE / 2) }, sync).await;
+            assert_eq!(waited, (Some(true), true));
+        });
     }
 }
