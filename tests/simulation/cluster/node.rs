@@ -90,10 +90,10 @@ impl Node {
     }
 
     /// Does what an operator must: a disk stays offline until the next start if it failed, was missing, or was full
-    /// before it had an identity.
+    /// before it had a store.
     pub fn restart_for_its_disks(&self) {
         let is_blank =
-            |disk: &Rc<Disk>| disk.counts().errors > 0 && !disk.files().iter().any(|it| it.ends_with("identity"));
+            |disk: &Rc<Disk>| disk.counts().errors > 0 && !disk.files().iter().any(|it| it.ends_with("checkpoint"));
         if self.lacked_disk.get()
             || self.disks.iter().any(is_blank)
             || self.count(|counts| counts.io_errors) > self.io_errors.get()

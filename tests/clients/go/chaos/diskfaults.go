@@ -71,7 +71,7 @@ func (t *Trial) loseMetadata() {
 	t.replace()
 }
 
-var filler = Shape{valueBytes: 100_000, batchRecords: 4}
+var filler = Shape{valueBytes: 100_000, batchRecords: 10}
 
 func (t *Trial) fillWithBallast() {
 	tape := t.tapeHere(filler, t.victim.id)
@@ -106,7 +106,6 @@ func (t *Trial) writeUntilRefused(tape *Tape) (bytes int64) {
 			accepted = now()
 			continue
 		}
-		note("refused after %d MB", bytes/1e6)
 		must(unless(errors.Is(err, kerr.KafkaStorageError), "a full disk was reported as %v", err))
 		sleep(50 * time.Millisecond)
 	}

@@ -28,7 +28,8 @@ func runDisks() {
 		// It keeps the default extents, which are what a full disk's reserve has to hold.
 		formats = formats[:2]
 	} else {
-		settings = append(settings, smallSettings()...)
+		// With the smallest extents, filling a disk would take minutes of syncs.
+		settings = slices.Concat(settings, smallSettings(), []string{"store.extent.bytes=8388608"})
 	}
 	fmt.Printf("Seed %d: brokers %v, each with disks of %d MB: %v.\n", options.seed, options.layout.brokers, options.diskBytes/1e6, formats)
 

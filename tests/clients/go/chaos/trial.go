@@ -64,10 +64,12 @@ func (t *Trial) describe(image *disk.Disk) (dir LogDir) {
 }
 
 func (t *Trial) write(what string, tapes []*Tape) {
-	await(what+" to take records", func() (err error) {
-		_, tapes, err = t.client.extend(t.victim.id, time.Now(), tapes...)
-		return err
-	})
+	for _, tape := range tapes {
+		await(what+" to take records", func() error {
+			_, _, err := t.client.extend(t.victim.id, time.Now(), tape)
+			return err
+		})
+	}
 }
 
 // serve requires the broker to take a batch for each tape, and to give back all that it has acknowledged.
