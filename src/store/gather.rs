@@ -137,7 +137,7 @@ impl Store {
             let read = read.await;
             take(tag, read).await;
         };
-        stream::iter(spans).then(open).for_each_concurrent(READS_MAX, |opened| read(opened)).await;
+        stream::iter(spans).then(open).for_each_concurrent(READS_MAX, read).await;
     }
 
     async fn read_span(

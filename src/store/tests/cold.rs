@@ -181,7 +181,8 @@ fn one_replica_among_many_is_read_in_two_round_trips_and_without_the_others() {
         for run in backlog.runs(replica) {
             backlog.store.files.open_for_reads(run.lease.file).await.unwrap();
         }
-        backlog.store.files.open_for_reads(backlog.store.state.borrow().current.clone().file).await.unwrap();
+        let current = backlog.store.state.borrow().current.file;
+        backlog.store.files.open_for_reads(current).await.unwrap();
         backlog.host.disk().slow_down(slowness);
         let began = runtime::now();
         let cost = backlog.drain(&[vec![replica]], &Vec::from_iter(0..50)).await;
@@ -323,7 +324,7 @@ fn gathered_pieces_come_in_the_order_given_and_what_fails_is_zeros() {
         let extents = Vec::from_iter(backlog.runs(backlog.replicas[0]).iter().map(|run| *run.lease));
         let piece = |number: u64| {
             let start = (runtime::random() % (1 << 20)) as u32;
-            let length = runtime::random() % if number % 500 == 0 { 900_000 } else { 2000 };
+            let length = runtime::random() % if number.is_multiple_of(500) { 900_000 } else { 2000 };
             Piece { extent: extents[number as usize % 2], range: start..start + length as u32 }
         };
         let pieces = Vec::from_iter((0..2000).map(piece));

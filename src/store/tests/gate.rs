@@ -9,11 +9,10 @@ use futures_util::future::join_all;
 
 const MICRO: Duration = Duration::from_micros(1);
 /// What an operation takes beside its bytes, the bytes moved in a microsecond, and what a sync adds.
-const FLASH: Drive = Drive::new(5, 1000, 150);
-const SLOW_SYNCS: Drive = Drive::new(20, 500, 5000);
-const ROTATIONAL: Drive = Drive::new(8000, 150, 8000);
+const FLASH: (u32, u32, u32) = (5, 1000, 150);
+const SLOW_SYNCS: (u32, u32, u32) = (20, 500, 5000);
+const ROTATIONAL: (u32, u32, u32) = (8000, 150, 8000);
 
-#[derive(Clone)]
 struct Drive {
     access_micros: u32,
     bytes_per_micro: u32,
@@ -22,8 +21,8 @@ struct Drive {
 }
 
 impl Drive {
-    const fn new(access_micros: u32, bytes_per_micro: u32, sync_micros: u32) -> Self {
-        Self { access_micros, bytes_per_micro, sync_micros, busy_until: Cell::new(Instant::from_nanos(0)) }
+    fn new((access_micros, bytes_per_micro, sync_micros): (u32, u32, u32)) -> Self {
+        Self { access_micros, bytes_per_micro, sync_micros, busy_until: Cell::default() }
     }
 
     async fn transfer(&self, bytes: usize) {
@@ -104,7 +103,7 @@ fn gates() -> [Rc<Gate>; 2] {
 fn on_drives(test: impl AsyncFn(Rc<Drive>) + Copy + 'static) {
     for (seed, drive) in (0..).zip([FLASH, SLOW_SYNCS, ROTATIONAL]) {
         sim::run(seed, async move |sim| {
-            sim.add_host().start(async move { test(drive.into()).await }).exited().await.unwrap()
+            sim.add_host().start(async move { test(Drive::new(drive).into()).await }).exited().await.unwrap()
         });
     }
 }
