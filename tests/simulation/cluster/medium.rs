@@ -77,12 +77,12 @@ impl Medium {
 
     pub fn wipe(&mut self, mount_point: &Path) {
         self.stores.retain(|store| !store.dir.starts_with(mount_point));
-        self.flips.retain(|(path, _)| !path.starts_with(mount_point));
+        self.flips.places.retain(|(path, _)| !path.starts_with(mount_point));
     }
 
     pub fn flip_bit(&mut self, disk: &Disk, path: &Path, position: u64, bit: u8) {
         disk.flip_bit(path, position, bit).expect("durability: an extent that a checkpoint names has gone");
-        self.flips.insert((path.into(), position));
+        self.flips.places.insert((path.into(), position));
         self.reread(disk);
     }
 

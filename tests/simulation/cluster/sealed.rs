@@ -8,13 +8,19 @@ use penstock::{
     types::Offset,
 };
 use std::{
+    cell::RefCell,
     collections::BTreeSet,
     ops::Range,
     path::{Path, PathBuf},
 };
 
-/// The bytes that a fault has changed.
-pub type Flips = BTreeSet<(PathBuf, u64)>;
+#[derive(Default)]
+pub struct Flips {
+    /// The bytes that a fault has changed.
+    pub places: BTreeSet<(PathBuf, u64)>,
+    /// What was read there. A repair may carry a batch that it cannot mend to another extent, exactly as it is.
+    spoiled: RefCell<BTreeSet<Vec<u8>>>,
+}
 
 pub fn extent_path(dir: &Path, extent: Extent) -> PathBuf {
     dir.join(format!("{:010}.extent", extent.file.0))
@@ -38,7 +44,10 @@ impl SealedRun {
             disk.durable_range(&path, bytes.start, (bytes.end - bytes.start) as usize).unwrap_or_default()
         };
         let excuse = |bytes: Range<u64>, offsets: Range<Offset>| {
-            let is_flipped = flips.range((path.clone(), bytes.start)..(path.clone(), bytes.end)).next().is_some();
+            if flips.places.range((path.clone(), bytes.start)..(path.clone(), bytes.end)).next().is_some() {
+                flips.spoiled.borrow_mut().insert(read(&bytes).to_vec());
+            }
+            let is_flipped = flips.spoiled.borrow().contains(&read(&bytes)[..]);
             assert!(is_flipped, "durability: a checkpoint has {offsets:?} of {} in {path:?}, which has not", log.key);
             offsets
         };
