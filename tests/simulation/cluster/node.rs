@@ -90,10 +90,10 @@ impl Node {
     }
 
     /// Does what an operator must: a disk stays offline until the next start if it failed, was missing, or was full
-    /// before it had a store.
+    /// while its first stores were being made.
     pub fn restart_for_its_disks(&self) {
-        let is_blank =
-            |disk: &Rc<Disk>| disk.counts().errors > 0 && !disk.files().iter().any(|it| it.ends_with("checkpoint"));
+        let has_replicas = |disk: &Disk| self.medium.borrow().logs().any(|log| log.dir.starts_with(disk.mount_point()));
+        let is_blank = |disk: &Rc<Disk>| disk.counts().errors > 0 && !has_replicas(disk);
         if self.lacked_disk.get()
             || self.disks.iter().any(is_blank)
             || self.count(|counts| counts.io_errors) > self.io_errors.get()
