@@ -106,9 +106,13 @@ impl Spares {
         self.log_is_unfilled
     }
 
-    /// The oldest written file, if there are more spares than `count`.
+    /// The oldest written file or else any, if there are more spares than `count`.
     pub fn take_beyond(&mut self, count: usize) -> Option<FileNumber> {
-        if self.count() > count { self.written.pop_front().map(|(file, _)| file) } else { None }
+        if self.count() <= count {
+            return None;
+        }
+        // A start takes the cleaner's former extents for unwritten, since they have no frames.
+        self.written.pop_front().map(|(file, _)| file).or_else(|| self.allocated.pop_back().map(|(file, _)| file))
     }
 
     fn take_existing(&mut self) -> Option<FileNumber> {
@@ -212,7 +216,7 @@ impl Store {
         let (has_room, extent_bytes) = (self.require_room_for_spare().is_ok(), u64::from(self.options.extent_bytes));
         let file = {
             let state = &mut *self.state.borrow_mut();
-            let is_stale = state.spares.written.front().is_some_and(|(_, since)| since.elapsed() > SURPLUS_LIFE);
+            let is_stale = state.spares.written.front().is_none_or(|(_, since)| since.elapsed() > SURPLUS_LIFE);
             let surplus_max = (state.leases.usage().live_bytes / SURPLUS_DIVISOR / extent_bytes).max(2) as usize;
             state.spares.take_beyond(if has_room && !is_stale { wanted + surplus_max } else { wanted })
         };
