@@ -7,6 +7,7 @@ use super::{
 use crate::{
     replica::Leader,
     replica::Replica,
+    store::Prognosis,
     types::{LeaderEpoch, Offset, PartitionKey},
 };
 
@@ -37,6 +38,13 @@ impl Shard {
             Err(PartitionError::FencedEpoch) => Err(PartitionError::NotLeader),
             marks => Ok(marks?.log_start),
         }
+    }
+
+    /// Whether the last record before `end` is known to be damaged, with no good copy anywhere.
+    pub fn is_lost_before(&self, key: PartitionKey, end: Offset) -> bool {
+        let stored = self.partitions.borrow().get(&key).and_then(|partition| partition.stored);
+        let last = Offset(end.0 - 1)..end;
+        stored.and_then(|(store, replica)| self.stores[store].store.prognosis(replica, last)) == Some(Prognosis::Lost)
     }
 
     /// The marks, once all that the log holds now is committed.

@@ -1,6 +1,7 @@
 //! The room that a store keeps on its disk, because deleting needs writes too.
 //! - The last spare extents take no records. They are files, so that nothing else can take their space.
 //! - No spare is made from the last free space, which is for checkpoints and the cleaner's output.
+//! - A pass with a filter may empty no extent, so it leaves the cleaner the room to empty one.
 
 use super::{Options, Store, StoreError, error::IoContext};
 use crate::runtime::{BLOCK, fs};
@@ -15,6 +16,8 @@ const FITTED_EXTENT_BYTES_MIN: u64 = 1 << 20;
 /// One for the log, and one that can be given up to make room for the cleaner.
 const RESERVED_SPARES: usize = 2;
 const FREE_EXTENTS_MIN: u64 = 2;
+/// An extent that is worth emptying is less full than this.
+const CLEANING_ROOM_EIGHTHS: u64 = 7;
 
 impl Options {
     /// With extents so small that the stores of this disk stay within its reserve.
@@ -56,6 +59,13 @@ impl Store {
             free += u64::from(self.options.extent_bytes);
         }
         Ok(free)
+    }
+
+    /// The most that a pass with a filter may write, if it gives up spares. One stays for the log.
+    pub(super) fn room_for_filter(&self) -> Result<u64, StoreError> {
+        let extent_bytes = u64::from(self.options.extent_bytes);
+        let spare_bytes = self.state.borrow().spares.count().saturating_sub(1) as u64 * extent_bytes;
+        Ok((self.free_bytes()? + spare_bytes).saturating_sub(extent_bytes / 8 * CLEANING_ROOM_EIGHTHS))
     }
 
     /// Beyond what the next checkpoint needs.

@@ -12,7 +12,7 @@ use crate::{
 };
 use bytes::BytesMut;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use std::mem;
+use std::{io, mem};
 
 const BUFFER_BYTES_MAX: usize = 4 << 20;
 const WRITES_IN_FLIGHT: usize = 4;
@@ -28,6 +28,8 @@ pub(super) struct Output<'a> {
     /// How much more will go into these files, as far as that is known.
     pub expected_bytes: u64,
     pub bytes: u64,
+    /// Writing more fails as on a full disk.
+    pub bytes_max: Option<u64>,
     /// The run that is being written, and when its first and last batches were written to the log.
     batches: Vec<Located>,
     written_ms: (i64, i64),
@@ -48,6 +50,7 @@ impl<'a> Output<'a> {
             buffer,
             expected_bytes,
             bytes,
+            bytes_max: None,
             batches,
             written_ms,
             list,
@@ -134,6 +137,10 @@ impl<'a> Output<'a> {
 
     async fn write(&mut self, mut bytes: &[u8]) -> Result<(), StoreError> {
         self.bytes += bytes.len() as u64;
+        if self.bytes_max.is_some_and(|bytes_max| self.bytes > bytes_max) {
+            return Err(io::Error::from(io::ErrorKind::StorageFull))
+                .during("rewrite batches in", &self.store.files.dir);
+        }
         self.expected_bytes = self.expected_bytes.saturating_sub(bytes.len() as u64);
         let capacity = (self.store.options.cleaner_bytes / 8).clamp(BLOCK, BUFFER_BYTES_MAX).next_multiple_of(BLOCK);
         while !bytes.is_empty() {

@@ -107,9 +107,10 @@ impl Pass<'_> {
             let (last_end, first_bytes) = (last.run.summary.end, first.bytes() + BLOCK as u64);
             let is_first = self.room.is_none();
             if is_first {
-                let share =
-                    store.make_room(first_bytes).await?.min(PASS_EXTENTS * u64::from(store.options.extent_bytes));
-                self.room = Some(share);
+                let bytes_max = store.room_for_filter()?;
+                let free = store.make_room(first_bytes.min(bytes_max)).await?;
+                self.room = Some(free.min(bytes_max).min(PASS_EXTENTS * u64::from(store.options.extent_bytes)));
+                self.output.bytes_max = Some(bytes_max);
             }
             // The first run is tried in any case, since the filter may leave little of it.
             let (mut bytes, room) = (self.output.bytes, self.room.unwrap_or(0));

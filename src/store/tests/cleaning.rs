@@ -107,6 +107,28 @@ fn the_space_of_deleted_replicas_is_freed_though_one_lives_in_every_extent() {
 }
 
 #[test]
+fn the_cleaners_former_extents_are_given_back_after_a_restart() {
+    on_a_host(async |host| {
+        live(&host, async {
+            Mixed::create(WIDE, 1, &[]).await.rounds(1, 100).await;
+            // As a stop leaves them while a deleted topic's files are being removed: of full size, and with no frames.
+            for number in 100..120 {
+                let files = files::Files::new(Path::new(DIR));
+                files.create(format::FileNumber(number), WIDE.extent_bytes).await.unwrap();
+            }
+        })
+        .await;
+        live(&host, async {
+            let rig = Mixed::open(WIDE, &[]).await;
+            seconds(60).await;
+            rig.assert_whole(1).await;
+        })
+        .await;
+        assert_eq!(extents(&host).len(), 1 + WIDE.spare_extents);
+    });
+}
+
+#[test]
 fn padding_is_freed() {
     on_a_host(async |host| {
         let same = host.clone();
@@ -289,6 +311,46 @@ fn a_full_disk_gets_room_by_cleaning_and_resumes_unaided() {
                 assert!(!rig.store.is_full());
                 rig.rounds(10, 15_000).await;
                 rig.assert_whole(rounds + 10).await;
+            })
+            .await;
+            host.disk().heal();
+            host.wipe_disk();
+        }
+    });
+}
+
+#[test]
+fn filters_that_free_nothing_leave_a_full_disk_the_room_to_clean() {
+    on_a_host(async |host| {
+        for has_ballast in [false, true] {
+            let same = host.clone();
+            live(&host, async move {
+                same.disk().set_capacity(if has_ballast { 1 << 30 } else { 16 << 20 });
+                let mut rig = Mixed::create(Options { spare_extents: 4, ..WIDE }, 12, &[]).await;
+                let mut rounds = 0;
+                while !rig.store.is_full() {
+                    rig.round(5000).await;
+                    runtime::sleep(Duration::from_millis(20)).await;
+                    rounds += 1;
+                    if has_ballast && rounds == 200 {
+                        same.disk().fill();
+                    }
+                }
+                // Every extent holds other replicas too, and the dead bytes stay too few to be cleaned.
+                let mut from = Offset(0);
+                loop {
+                    let mut pass = rig.store.begin_pass().await;
+                    let rewritten = pass.rewrite(rig.replicas[0], from..Offset(rounds), async |_| Revision::Keep).await;
+                    match (rewritten, pass.install().await) {
+                        (Ok(reached), Ok(_)) if reached > from => from = reached,
+                        _ => break,
+                    }
+                }
+                assert!(from > Offset(0), "a filter gets some room");
+                rig.delete(6).await;
+                seconds(30).await;
+                assert!(!rig.store.is_full());
+                rig.assert_whole(rounds).await;
             })
             .await;
             host.disk().heal();

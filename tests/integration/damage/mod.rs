@@ -1,6 +1,7 @@
 //! Bits flip in a broker's files: alone, in a cluster, and under the offline tools.
 
 mod alone;
+mod compacted;
 mod replicated;
 mod tools;
 
