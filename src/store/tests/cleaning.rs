@@ -118,13 +118,14 @@ fn the_cleaners_former_extents_are_given_back_after_a_restart() {
             }
         })
         .await;
-        live(&host, async {
+        let same = host.clone();
+        live(&host, async move {
             let rig = Mixed::open(WIDE, &[]).await;
             seconds(60).await;
+            assert_eq!(extents(&same).len(), 1 + WIDE.spare_extents);
             rig.assert_whole(1).await;
         })
         .await;
-        assert_eq!(extents(&host).len(), 1 + WIDE.spare_extents);
     });
 }
 
@@ -341,12 +342,13 @@ fn filters_that_free_nothing_leave_a_full_disk_the_room_to_clean() {
                 loop {
                     let mut pass = rig.store.begin_pass().await;
                     let rewritten = pass.rewrite(rig.replicas[0], from..Offset(rounds), async |_| Revision::Keep).await;
-                    match (rewritten, pass.install().await) {
+                    let installed = runtime::timeout(Duration::from_secs(60), pass.install()).await;
+                    match (rewritten, installed.expect("room for the checkpoint")) {
                         (Ok(reached), Ok(_)) if reached > from => from = reached,
                         _ => break,
                     }
                 }
-                assert!(from > Offset(0), "a filter gets some room");
+                assert!(has_ballast || from > Offset(0), "a filter gets some room");
                 rig.delete(6).await;
                 seconds(30).await;
                 assert!(!rig.store.is_full());

@@ -36,7 +36,7 @@ pub struct Node {
     pub is_stopping: Cell<bool>,
     /// A disk has hung since its process started.
     pub has_hung: Cell<bool>,
-    /// Its process started without one of its disks.
+    /// Its process started with a disk that was missing or hung.
     lacked_disk: Cell<bool>,
     /// Those of its disks when its process started.
     io_errors: Cell<u64>,
@@ -133,7 +133,7 @@ impl Node {
             let (broker, errors) = (Rc::new(installation.start()), self.count(|counts| counts.errors));
             self.io_errors.set(self.count(|counts| counts.io_errors));
             self.has_hung.set(self.disks.iter().any(|disk| disk.is_hung()));
-            self.lacked_disk.set(self.disks.iter().any(|disk| !disk.is_mounted()));
+            self.lacked_disk.set(self.disks.iter().any(|disk| !disk.is_mounted() || disk.is_hung()));
             self.broker.replace(Some(broker.clone()));
             self.starts.update(|starts| starts + 1);
             run.count("starts", 1);
