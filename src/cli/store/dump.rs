@@ -43,6 +43,9 @@ pub struct Args {
 }
 
 pub async fn run(opened: &Opened, args: Args) -> Outcome {
+    if let Some((from, to)) = args.from.zip(args.to).filter(|(from, to)| from > to) {
+        return Err(format!("--from {from} is above --to {to}").into());
+    }
     let (store, holding) = find(opened, &args).await?;
     let name = opened.name(holding.key);
     let wanted = Offset(args.from.unwrap_or(0))..Offset(args.to.map_or(i64::MAX, |last| last + 1));

@@ -75,6 +75,8 @@ struct Opened {
 }
 
 pub fn run(Args { command }: Args) -> Outcome {
+    // A check that was cut short has not passed.
+    let is_listing = !matches!(command, Command::Verify(_));
     let outcome = runtime::block_on(async {
         match command {
             Command::Inspect(place) => inspect::run(&Opened::new(place).await?).await,
@@ -83,7 +85,7 @@ pub fn run(Args { command }: Args) -> Outcome {
         }
     })?;
     // The reader, such as `head`, has seen enough.
-    let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    let is_closed = |error: &io::Error| is_listing && error.kind() == io::ErrorKind::BrokenPipe;
     outcome.or_else(|error| if error.downcast_ref().is_some_and(is_closed) { Ok(()) } else { Err(error) })
 }
 

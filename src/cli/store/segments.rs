@@ -4,7 +4,7 @@ use crate::{batch::Header, types::Offset};
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 pub struct Segments {
@@ -24,8 +24,11 @@ impl Segments {
     /// `dir` must be new or empty, and lie outside `source`.
     pub fn create(dir: &Path, source: &Path, bytes_max: u64) -> io::Result<Self> {
         let absolute = std::path::absolute(dir)?;
-        let nearest = absolute.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()).unwrap_or_default();
-        if nearest.starts_with(source.canonicalize()?) {
+        let existing = absolute.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&absolute);
+        if absolute.components().skip(existing.components().count()).any(|part| part == Component::ParentDir) {
+            return Err(io::Error::other(format!("{} has .. after a directory that does not exist", dir.display())));
+        }
+        if existing.canonicalize()?.starts_with(source.canonicalize()?) {
             return Err(io::Error::other(format!("{} lies in the broker's directory; choose another", dir.display())));
         }
         fs::create_dir_all(dir).map_err(|error| failed("create", dir, error))?;

@@ -99,6 +99,12 @@ fn mistakes_are_explained() {
     let inside = broker.data_dir().join("new/out");
     refuses(dump(&[T, &["--segments", inside.to_str().unwrap()]].concat()), 1, "lies in the broker's directory");
     let home = broker.data_dir().parent().unwrap();
+    let roundabout = home.join("new/..").join(broker.data_dir().file_name().unwrap()).join("out");
+    refuses(dump(&[T, &["--segments", roundabout.to_str().unwrap()]].concat()), 1, "has .. after");
+    refuses(dump(&[T, &["--from", "12", "--to", "3"]].concat()), 1, "is above --to");
+    let (_, closed) = std::io::pipe().unwrap();
+    let mut cut_short = Command::new(env!("CARGO_BIN_EXE_penstock"));
+    refuses(run(cut_short.args(["store", "verify"]).arg(broker.data_dir()).stdout(closed)), 1, "Broken pipe");
     refuses(dump(&[T, &["--segments", home.to_str().unwrap()]].concat()), 1, "is not empty");
     let verify = |dir: &Path| run(Command::new(env!("CARGO_BIN_EXE_penstock")).args(["store", "verify"]).arg(dir));
     refuses(verify(home), 1, "not a Penstock directory");
