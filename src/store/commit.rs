@@ -3,7 +3,12 @@
 //! - While there are buffered batches, frames go out with no sync, and `syncer` follows behind.
 //! - The first failure ends it: a failed write or sync is never tried again.
 
-use super::{Store, StoreError, error::IoContext, format::FileNumber, log::Frame};
+use super::{
+    Store, StoreError,
+    error::IoContext,
+    format::{Extent, FileNumber},
+    log::Frame,
+};
 use crate::runtime::{self, Instant, fs::File};
 use futures_util::{
     FutureExt, StreamExt,
@@ -13,6 +18,7 @@ use futures_util::{
 use std::{convert::Infallible, future::poll_fn, mem, pin::pin, task::Poll, time::Duration};
 
 const IN_FLIGHT_MAX: usize = 4;
+const ROOM_PAUSE: Duration = Duration::from_secs(1);
 /// A smaller frame waits for the disk to fall idle, and grows meanwhile.
 const OVERLAPPING_BYTES_MIN: usize = 512 << 10;
 /// A larger frame is never held back for its padding.
@@ -38,11 +44,13 @@ impl Store {
                 let Some(frame) = self.next_frame(in_flight.is_empty(), &padding, &mut pause) else { break };
                 padding.spend(frame.padding);
 
+                let end = u64::from(frame.offset) + frame.bytes.len() as u64;
                 let file = match &open {
-                    Some((number, file)) if *number == frame.extent.file => file,
+                    Some((number, file)) if *number == frame.extent.file && end <= frame.extent.bytes.into() => file,
                     _ => {
-                        // The frames before must not wait for this, which takes long if no descriptor is free.
-                        let opening = pin!(self.open_extent(frame.extent.file));
+                        // The frames before must not wait for this, which takes long with no free descriptor or space.
+                        let known = open.take().filter(|(number, _)| *number == frame.extent.file);
+                        let opening = pin!(self.open_extent(frame.extent, end, known.map(|(_, file)| file)));
                         let finishing = pin!(async {
                             while let Some(written) = in_flight.next().await {
                                 self.wrote(written?);
@@ -71,11 +79,24 @@ impl Store {
         }
     }
 
-    async fn open_extent(&self, number: FileNumber) -> Result<File, StoreError> {
-        match self.just_filled.take().filter(|(filled, _)| *filled == number) {
-            Some((_, file)) => Ok(file),
-            None => self.files.open_exclusively(number).await,
+    /// With room up to `end`. A batch larger than an extent needs more, and a write that found none would end the store.
+    async fn open_extent(&self, extent: Extent, end: u64, known: Option<File>) -> Result<File, StoreError> {
+        let just_filled = || self.just_filled.take().filter(|(filled, _)| *filled == extent.file).map(|(_, file)| file);
+        let file = match known.or_else(just_filled) {
+            Some(file) => file,
+            None => self.files.open_exclusively(extent.file).await?,
+        };
+        if end > extent.bytes.into() {
+            while let Err(error) = file.allocate(end).await.during("allocate", &self.files.path(extent.file)) {
+                if !error.is_out_of_space() {
+                    return Err(error);
+                }
+                if !self.give_up_spare().await? {
+                    runtime::sleep(ROOM_PAUSE).await;
+                }
+            }
         }
+        Ok(file)
     }
 
     fn next_frame(&self, disk_is_idle: bool, padding: &Padding, pause: &mut Option<Instant>) -> Option<Frame> {

@@ -61,6 +61,25 @@ fn a_full_disk_is_reported_while_deleting_still_works_and_passes_with_the_space(
 }
 
 #[test]
+fn a_batch_larger_than_an_extent_waits_for_room_on_a_full_disk() {
+    on_a_host(async |host| {
+        let same = host.clone();
+        live(&host, async move {
+            let rig = Rig::create().await;
+            rig.commit(3).await;
+            runtime::sleep(Duration::from_secs(3)).await;
+            same.disk().fill();
+            rig.append(&batch(3, &[3; 500_000]), false);
+            assert!(runtime::timeout(Duration::from_secs(5), rig.sync()).await.is_none());
+            same.disk().heal();
+            assert!(runtime::timeout(Duration::from_secs(5), rig.sync()).await.is_some());
+        })
+        .await;
+        assert_eq!(reopen(&host).await.unwrap(), (4, vec![]));
+    });
+}
+
+#[test]
 fn an_index_that_fills_its_memory_stops_writes_until_records_go() {
     on_a_host(async |host| {
         live(&host, async {
