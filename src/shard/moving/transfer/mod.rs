@@ -93,7 +93,9 @@ impl<'a> Transfer<'a> {
         let outcome = self.carry_out().await;
         let clear_up = |seating: &mut Seating| {
             publisher.mailbox.send(self.source_shard, move |shard: Rc<Shard>| shard.end_departure(key));
-            if seating.take_unclaimed(key, self.target) {
+            // An image may have discarded the copy before it was made.
+            let is_seated = seating.view.seat(key).is_some_and(|seat| seat.spot == self.target);
+            if seating.take_unclaimed(key, self.target) || !is_seated {
                 publisher.mailbox.send(self.target_shard, move |shard: Rc<Shard>| shard.discard(name));
             }
         };
