@@ -204,7 +204,7 @@ impl<'a> Faults<'a> {
             }
             Fault::HungDisk => {
                 disk.hang();
-                node.has_hung.set(true);
+                node.note_hang();
                 self.lull = pick(&[Duration::ZERO, HANG_NOTICED]);
                 self.after(self.lull + time, move || disk.release());
             }

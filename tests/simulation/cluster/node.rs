@@ -36,7 +36,9 @@ pub struct Node {
     pub is_stopping: Cell<bool>,
     /// A disk has hung since its process started.
     pub has_hung: Cell<bool>,
-    /// Its process started with a disk that was missing or hung.
+    /// Its process has registered, so its stores are open.
+    pub is_registered: Cell<bool>,
+    /// A disk was missing or hung while its process started.
     lacked_disk: Cell<bool>,
     /// Those of its disks when its process started.
     io_errors: Cell<u64>,
@@ -51,7 +53,7 @@ impl Node {
         let (host, dirs) = (installation.host.clone(), installation.log_dirs.clone());
         let disks = dirs.iter().map(|dir| host.disk_at(dir.as_ref())).collect();
         let (medium, starts, applied, is_stopping, broker, down_until, rescheduled) = Default::default();
-        let (has_hung, lacked_disk, io_errors) = Default::default();
+        let (has_hung, is_registered, lacked_disk, io_errors) = Default::default();
         Self {
             id,
             host,
@@ -62,6 +64,7 @@ impl Node {
             applied,
             is_stopping,
             has_hung,
+            is_registered,
             lacked_disk,
             io_errors,
             broker,
@@ -103,6 +106,11 @@ impl Node {
         }
     }
 
+    pub fn note_hang(&self) {
+        self.has_hung.set(true);
+        self.lacked_disk.update(|lacked| lacked || (self.disks.len() > 1 && !self.is_registered.get()));
+    }
+
     fn count(&self, which: impl Fn(DiskCounts) -> u64) -> u64 {
         self.disks.iter().map(|disk| which(disk.counts())).sum()
     }
@@ -134,6 +142,7 @@ impl Node {
             self.io_errors.set(self.count(|counts| counts.io_errors));
             self.has_hung.set(self.disks.iter().any(|disk| disk.is_hung()));
             self.lacked_disk.set(self.disks.iter().any(|disk| !disk.is_mounted() || disk.is_hung()));
+            self.is_registered.set(false);
             self.broker.replace(Some(broker.clone()));
             self.starts.update(|starts| starts + 1);
             run.count("starts", 1);

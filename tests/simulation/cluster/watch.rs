@@ -192,6 +192,15 @@ impl Watch {
             before.as_ref().is_none_or(|before| before.cluster_id == image.cluster_id),
             "controllers: founded twice"
         );
+        for broker in image.brokers.values() {
+            if before
+                .as_ref()
+                .and_then(|before| before.brokers.get(&broker.id))
+                .is_none_or(|it| it.epoch != broker.epoch)
+            {
+                self.node(broker.id).is_registered.set(true);
+            }
+        }
         for (key, partition) in partitions(image) {
             let before = before.as_ref().and_then(|before| before.partition(key));
             if before != Some(partition) {
