@@ -7,19 +7,30 @@ use crate::{
     store::Retention,
     types::PartitionKey,
 };
-use std::rc::Rc;
+use std::{mem, rc::Rc, sync::Arc, time::Duration};
 
 /// What one producer costs one partition, with its list's room to grow.
 const PRODUCER_BYTES: usize = 200;
+/// While only time passes, a short interval over many partitions does not keep an idle core busy.
+const IDLE_REST_PER_CHECK: u32 = 500;
+const IDLE_REST_MAX: Duration = Duration::from_secs(30);
 
 impl Shard {
     pub(super) async fn enforce_retention(self: Rc<Self>) {
+        let progress =
+            || (self.stores.iter().map(|owned| owned.store.end()).collect::<Vec<_>>(), Arc::as_ptr(&self.view()));
+        let (mut seen, mut rested_at) = (progress(), runtime::now());
         loop {
             runtime::sleep(self.settings.retention_check_interval).await;
+            if mem::replace(&mut seen, progress()) == seen && runtime::now() < rested_at {
+                continue;
+            }
+            let began = runtime::now();
             let has_state = |it: &Partition| it.stored.is_some() || !it.replica.history.producers.is_empty();
             let keys = self.partitions.borrow().iter().filter(|(_, it)| has_state(it)).map(|(key, _)| *key).collect();
             let now_ms = runtime::wall_clock_ms();
             self.visit(keys, |key, partition| self.retain(key, partition, now_ms)).await;
+            rested_at = runtime::now() + IDLE_REST_MAX.min(began.elapsed() * IDLE_REST_PER_CHECK);
         }
     }
 
