@@ -67,6 +67,7 @@ impl Shard {
                 self.wake_awaiting(partition);
             }
             let before = partition.replica.committed();
+            self.adopt_log_start(key, partition);
             self.commit(key, partition, None);
             is_busy |= partition.replica.committed() != before;
             is_busy |= partition.leader().is_some_and(|leader| leader.proposed().is_some());
@@ -90,6 +91,15 @@ impl Shard {
                 let propose = self.mailbox.call(Address::CONTROL, |proposer: Rc<Proposer>| proposer.0(changes));
                 runtime::timeout(PROPOSAL_WAIT, propose).await;
             }
+        }
+    }
+
+    /// A deposed leader may have deleted records that its successor still has. It could not serve them as a follower.
+    fn adopt_log_start(&self, key: PartitionKey, partition: &mut Partition) {
+        let Role::Leader(leader) = &partition.role else { return };
+        let starts = leader.members.iter().filter(|member| member.is_in_sync()).map(|member| member.stream.held.start);
+        if let Some(start) = starts.max().filter(|start| *start <= partition.replica.high_watermark()) {
+            self.lead_log_start(key, partition, start);
         }
     }
 
