@@ -137,20 +137,18 @@ func (t *Trial) groupOn(dir LogDir) (found string) {
 	return found
 }
 
-// flip damages a record while the broker runs, after a restart has emptied its cache.
+// flip damages a record while the broker is stopped, so that no cache can hold a good copy.
 func (t *Trial) flip() {
 	others := slices.DeleteFunc(slices.Clone(t.brokers), func(id int32) bool { return id == t.victim.id })
 	tape := t.tapeHere(Shape{valueBytes: 1000, batchRecords: 3}, append([]int32{t.victim.id}, others...)...)
 	for range 20 {
 		t.write("the partition to damage", []*Tape{tape})
 	}
-	t.restart(func() error { return nil })
-	t.awaitHealth()
 	tag := tape.record(tape.end.Load() / 2).Value[:tagBytes]
-	copies := get(t.image.Find(tag, true))
-	must(unless(copies > 0, "%v is not on %s", tape.Partition, t.image.MountPoint))
-	// The cleaner may have been copying it.
-	await("the damage", func() error { return unless(get(t.image.Find(tag, true)) == 0, "a good copy keeps coming back") })
+	t.restart(func() error {
+		return unless(get(t.image.Find(tag, true)) > 0, "%v is not on %s", tape.Partition, t.image.MountPoint)
+	})
+	t.awaitHealth()
 
 	began, read := now(), func() error { return t.client.play(t.victim.id, tape, 0, nil) }
 	if t.isSingle() {
