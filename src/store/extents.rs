@@ -1,6 +1,5 @@
 //! The leases that keep extents from being recycled, and count what is live in them.
 
-pub(super) use super::files::Files;
 use super::format::Extent;
 use crate::runtime::BLOCK;
 use std::{

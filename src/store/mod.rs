@@ -104,7 +104,7 @@ pub trait Owner {
 
 pub struct Store {
     options: Options,
-    files: extents::Files,
+    files: files::Files,
     state: RefCell<state::State>,
     unsynced: RefCell<syncer::Unsynced>,
     windows: RefCell<windows::Windows>,
@@ -133,7 +133,7 @@ pub struct Store {
 }
 
 impl Store {
-    fn new(options: Options, files: extents::Files, state: state::State) -> Rc<Self> {
+    fn new(options: Options, files: files::Files, state: state::State) -> Rc<Self> {
         let cleaner = cleaner::Cleaner::new(&state);
         Rc::new(Self {
             options,

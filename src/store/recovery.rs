@@ -9,7 +9,7 @@
 use super::{
     Options, Recovered, Store, StoreError, checkpoint,
     error::IoContext,
-    extents::Files,
+    files::Files,
     format::{Cursor, EntryNumber, Extent, ExtentId, FileNumber},
     log::Log,
     replay::Replay,

@@ -3,7 +3,7 @@
 use super::{
     StoreError,
     error::IoContext,
-    extents::Files,
+    files::Files,
     format::{Cursor, Entry, EntryNumber, FRAME_HEADER_BYTES, FileNumber, FrameHeader},
 };
 use crate::{
