@@ -1,10 +1,11 @@
 //! Bits flip on some replicas of a partition, and the others have good copies.
 
 use crate::{
-    broker::{Broker, EXTENT, Installation, PORT},
+    broker::{Broker, EXTENT, Installation},
     dice::{pick, within},
     full_disk::send,
     run::Run,
+    trio,
 };
 use kafka_protocol::{
     ResponseError,
@@ -47,18 +48,9 @@ impl Rig {
     async fn start(sim: &Sim) -> Self {
         let hosts = [(); 4].map(|()| sim.add_host());
         let install = |(id, host): (usize, &Host)| {
-            let (role, listener, port) =
-                if id == 3 { ("controller", "CONTROLLER", 9093) } else { ("broker", "PLAINTEXT", PORT) };
-            let role = [
-                ("node.id", id.to_string()),
-                ("process.roles", role.into()),
-                ("listeners", format!("{listener}://{}:{port}", host.ip())),
-                ("controller.listener.names", "CONTROLLER".into()),
-                ("controller.quorum.voters", format!("3@{}:9093", hosts[3].ip())),
-                ("store.extent.bytes", "65536".into()),
-                ("store.scrub.interval.ms", SCRUB_PERIOD.as_millis().to_string()),
-            ];
-            Installation::in_role(host.clone(), role.into())
+            let mut role = trio::role(&hosts, id);
+            role.push(("store.scrub.interval.ms", SCRUB_PERIOD.as_millis().to_string()));
+            Installation::in_role(host.clone(), role)
         };
         let mut installations = Vec::from_iter(hosts.iter().enumerate().map(install));
         let rig = Self { nodes: installations.iter_mut().map(Installation::start).collect(), installations };

@@ -34,22 +34,24 @@ struct Trio {
     name: TopicName,
 }
 
+/// The settings of one of three brokers, or of node 3, their controller.
+pub fn role(hosts: &[Host; 4], id: usize) -> Vec<(&'static str, String)> {
+    let (role, listener, port) =
+        if id == 3 { ("controller", "CONTROLLER", 9093) } else { ("broker", "PLAINTEXT", PORT) };
+    vec![
+        ("node.id", id.to_string()),
+        ("process.roles", role.into()),
+        ("listeners", format!("{listener}://{}:{port}", hosts[id].ip())),
+        ("controller.listener.names", "CONTROLLER".into()),
+        ("controller.quorum.voters", format!("3@{}:9093", hosts[3].ip())),
+        ("store.extent.bytes", "65536".into()),
+    ]
+}
+
 impl Trio {
     async fn start(sim: &Sim) -> Self {
         let hosts = [(); 4].map(|()| sim.add_host());
-        let start = |(id, host): (usize, &Host)| {
-            let (role, listener, port) =
-                if id == 3 { ("controller", "CONTROLLER", 9093) } else { ("broker", "PLAINTEXT", PORT) };
-            let role = [
-                ("node.id", id.to_string()),
-                ("process.roles", role.into()),
-                ("listeners", format!("{listener}://{}:{port}", host.ip())),
-                ("controller.listener.names", "CONTROLLER".into()),
-                ("controller.quorum.voters", format!("3@{}:9093", hosts[3].ip())),
-                ("store.extent.bytes", "65536".into()),
-            ];
-            Installation::in_role(host.clone(), role.into()).start()
-        };
+        let start = |(id, host): (usize, &Host)| Installation::in_role(host.clone(), role(&hosts, id)).start();
         let trio = Self {
             sim: sim.clone(),
             nodes: hosts.iter().enumerate().map(start).collect(),
