@@ -131,7 +131,8 @@ impl Stream {
             Some((Some(epoch), ours)) if end.min(ours) > start => Some(Question::Cut { epoch, end: ours }),
             _ => Some(Question::Restart { start }),
         };
-        self.began_empty |= position.log.start == end;
+        // A power cut can take what a follower of a buffered topic has said that it holds.
+        self.began_empty = position.log.start == end || self.began_empty && self.held.end <= end;
         let has_missed_tombstones = end < replica.history.compaction.purged() && !self.began_empty;
         if let Some(question) = question.or(has_missed_tombstones.then_some(Question::Rebuild { start })) {
             self.state = State::ToAsk(question);

@@ -206,3 +206,20 @@ fn recovery_finds_the_holes_of_a_copied_log_and_takes_no_damage_for_one() {
     history.replay(LeaderEpoch(0), Offset(3), Some(&header(3, 1, 0)), 0);
     assert_eq!(history.compaction.purged(), Offset(0));
 }
+
+#[test]
+fn a_follower_that_loses_an_unsynced_tombstone_is_rebuilt_once_the_leader_has_dropped_it() {
+    let (mut leader, mut follower, mut stream) = (Log::default(), Log::default(), Stream::new(false));
+    let (value, state) = (leader.write(1, false, 0), state(0, 0, &[]));
+    [(1, true), (2, false)].into_iter().for_each(|(key, is_tombstone)| _ = leader.write(key, is_tombstone, 0));
+    follower.follow(&leader, &mut stream, &state, usize::MAX);
+    leader.replica.commit(leader.replica.log());
+    leader.compact();
+    stream.will_purge(leader.compact());
+
+    let mut follower = Log::default();
+    follower.append(value);
+    stream.lose(Lane::Live);
+    assert!(follower.follow(&leader, &mut stream, &state, usize::MAX));
+    assert_eq!(keys(&follower.batches), keys(&leader.batches));
+}
