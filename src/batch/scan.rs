@@ -1,18 +1,16 @@
 //! Shows a visitor every record of a batch of any codec, sharing the thread while it decompresses.
 //! - An uncompressed batch, or one that decompresses in a single slice, is done without waiting or allocating.
-//! - A longer one keeps its decoder across turns, and only [`PAUSED_MAX`] on a thread may do so at once. That bounds
-//!   the memory in decoders to `PAUSED_MAX + 1` windows.
+//! - A longer one keeps its decoder across turns, and only [`HEAVY_JOBS_MAX`] on a thread may do so at once. That bounds
+//!   the memory in decoders to `HEAVY_JOBS_MAX + 1` windows.
 
 use super::{
     BatchError, Codec,
     decode::{Decoder, SLICE_BYTES},
     walk::{Visitor, Walk},
 };
-use crate::runtime::{self, sync::Budget};
+use crate::runtime::{self, HEAVY_JOBS_MAX};
 use futures_util::future::{Either, ready};
 use std::ops::ControlFlow;
-
-const PAUSED_MAX: usize = 2;
 
 /// Bounds the time that one batch can take. No uncompressed batch can be larger either.
 const DECOMPRESSED_BYTES_MAX: usize = i32::MAX as usize;
@@ -23,13 +21,9 @@ const PIECE_COST_MIN: usize = 256;
 /// Little enough to be compressed again within a turn or two.
 const STREAM_PART_BYTES: usize = 4 << 10;
 
-thread_local! {
-    static PAUSED: Budget = Budget::new(PAUSED_MAX);
-}
-
 /// Keeps this thread's decoders within about `bytes`. A batch that would need more is refused.
 pub fn limit_decoder_memory(bytes: usize) {
-    super::decode::limit_held_bytes(bytes / (PAUSED_MAX + 1));
+    super::decode::limit_held_bytes(bytes / (HEAVY_JOBS_MAX + 1));
 }
 
 /// Does the first slice of work at the call. `body` is what follows the batch's header.
@@ -55,7 +49,7 @@ async fn resume<'a, V: Visitor>(
     body: &'a [u8],
     start: V,
 ) -> Result<V, BatchError> {
-    let paused = PAUSED.with(Budget::clone);
+    let paused = runtime::heavy_jobs();
     let _place = match paused.try_acquire(1) {
         Some(place) => place,
         None => {
@@ -80,7 +74,7 @@ pub(super) async fn stream(
     body: &[u8],
     mut take: impl FnMut(&[u8]) -> Result<ControlFlow<()>, BatchError>,
 ) -> Result<ControlFlow<()>, BatchError> {
-    let _place = if codec == Codec::None { None } else { Some(PAUSED.with(Budget::clone).acquire(1).await) };
+    let _place = if codec == Codec::None { None } else { Some(runtime::heavy_jobs().acquire(1).await) };
     let mut decoder = Decoder::new(codec, body)?;
     while !decoder.is_finished() {
         for part in decoder.next_piece()?.chunks(STREAM_PART_BYTES) {

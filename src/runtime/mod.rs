@@ -23,7 +23,7 @@ pub use doorbell::Doorbell;
 pub use linux::{StopSignals, block_on};
 pub use look_up::look_up;
 pub use platform::ThreadOptions;
-pub use task::{Task, pace, poll_again, spawn, spawn_thread, yield_now};
+pub use task::{HEAVY_JOBS_MAX, Task, heavy_jobs, pace, poll_again, spawn, spawn_thread, yield_now};
 pub use time::{
     Instant, OncePerSecond, Sleep, millis, now, now_if_running, sleep, sleep_until, timeout, timeout_at, wall_clock_ms,
 };

@@ -3,6 +3,7 @@
 use super::{
     Doorbell, Instant,
     operation::{Completion, Operation, OperationId},
+    sync::Budget,
     timers::TimerId,
 };
 use futures_util::future::LocalBoxFuture;
@@ -24,6 +25,7 @@ pub(super) trait Platform {
     fn defer(&self, waker: Waker);
     /// Whether the running task has had its slice of time.
     fn slice_is_spent(&self) -> bool;
+    fn heavy_jobs(&self) -> Budget;
 
     fn now(&self) -> Instant;
     fn wall_clock_ms(&self) -> i64;

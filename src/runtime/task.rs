@@ -2,7 +2,7 @@
 
 use super::{
     ThreadOptions, platform,
-    sync::{Receiver, oneshot},
+    sync::{Budget, Receiver, oneshot},
 };
 use futures_util::{
     FutureExt,
@@ -90,6 +90,14 @@ pub async fn poll_again() {
         Poll::Pending
     })
     .await
+}
+
+pub const HEAVY_JOBS_MAX: usize = 2;
+
+/// This thread's places for work that holds much memory across turns. Simulated threads share a real one, so a
+/// thread-local would not do.
+pub fn heavy_jobs() -> Budget {
+    platform::with(|platform| platform.heavy_jobs())
 }
 
 /// For long loops: yields once the task has run for about 100 µs. It reads the clock.

@@ -2,9 +2,10 @@
 
 use super::{Linux, ring::Ring};
 use crate::runtime::{
-    Instant, ThreadOptions,
+    HEAVY_JOBS_MAX, Instant, ThreadOptions,
     platform::{self, Platform, ThreadMain},
     poll_again,
+    sync::Budget,
 };
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, TaskQueueHandle};
@@ -65,9 +66,10 @@ impl Runtime {
         // glommio's own rings stay idle, so they and their locked memory are as small as it allows.
         let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0).ring_depth(8);
         let (tasks, timers, deferred, doorbell, closing) = Default::default();
+        let heavy_jobs = Budget::new(HEAVY_JOBS_MAX);
         Ok(Self {
             executor: builder.make()?,
-            linux: Rc::new(Linux { ring, tasks, timers, deferred, doorbell, closing }),
+            linux: Rc::new(Linux { ring, tasks, timers, deferred, doorbell, closing, heavy_jobs }),
         })
     }
 

@@ -17,6 +17,7 @@ use super::{
     Doorbell, Instant, ThreadOptions,
     operation::{Completion, Operation, OperationId},
     platform::{Platform, ThreadMain},
+    sync::Budget,
     timers::{TimerId, Timers},
 };
 use futures_util::future::LocalBoxFuture;
@@ -43,6 +44,7 @@ struct Linux {
     doorbell: RefCell<Option<(Arc<Doorbell>, Waker)>>,
     /// Files for the ring to close at its next turn. One may be dropped while the ring is borrowed.
     closing: RefCell<Vec<OwnedFd>>,
+    heavy_jobs: Budget,
 }
 
 fn borrow<T>(descriptor: i32, call: impl FnOnce(BorrowedFd<'_>) -> T) -> T {
@@ -71,6 +73,10 @@ impl Platform for Linux {
 
     fn slice_is_spent(&self) -> bool {
         self.tasks.slice_is_spent(self.now())
+    }
+
+    fn heavy_jobs(&self) -> Budget {
+        self.heavy_jobs.clone()
     }
 
     fn now(&self) -> Instant {

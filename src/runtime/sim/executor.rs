@@ -2,7 +2,7 @@
 //! A `Waker` that is used on another thread of its own process is a bug, and panics.
 
 use super::{chance::Chance, process::Kernel};
-use crate::runtime::{Doorbell, Instant};
+use crate::runtime::{Doorbell, HEAVY_JOBS_MAX, Instant, sync::Budget};
 use futures_util::future::LocalBoxFuture;
 use std::{
     cell::{Cell, RefCell},
@@ -32,6 +32,7 @@ pub(super) struct Thread {
     /// It is off its core until then.
     pub stalled_until: Cell<Instant>,
     pub doorbell: RefCell<Option<(Arc<Doorbell>, Waker)>>,
+    pub heavy_jobs: Budget,
     ready: Arc<Ready>,
     /// The task that is being polled is out of its slot. Task 0 is the thread's main.
     tasks: RefCell<BTreeMap<u64, Option<Task>>>,
@@ -109,7 +110,8 @@ impl Executor {
             has_tasks: false.into(),
         });
         let (stalled_until, doorbell, tasks, spawned) = Default::default();
-        let thread = Thread { kernel, stalled_until, doorbell, ready, tasks, spawned };
+        let thread =
+            Thread { kernel, stalled_until, doorbell, heavy_jobs: Budget::new(HEAVY_JOBS_MAX), ready, tasks, spawned };
         thread.spawn(main);
         self.threads.borrow_mut().push(Rc::new(thread));
     }

@@ -6,7 +6,7 @@ use crate::runtime::{
     fs::{Device, Space},
     operation::{Completion, Operation, OperationId},
     platform::{Platform, ThreadMain},
-    sync::Notify,
+    sync::{Budget, Notify},
     timers::TimerId,
 };
 use futures_util::future::LocalBoxFuture;
@@ -136,6 +136,10 @@ impl Platform for Kernel {
 
     fn slice_is_spent(&self) -> bool {
         self.world().chance.one_in(16)
+    }
+
+    fn heavy_jobs(&self) -> Budget {
+        self.world().thread().heavy_jobs.clone()
     }
 
     fn now(&self) -> Instant {
