@@ -22,6 +22,8 @@ pub struct Request {
     pub to: BrokerId,
     pub key: PartitionKey,
     pub offsets: Range<Offset>,
+    /// A copy will do only from a log that is compacted this far, so one that is not should see to it.
+    pub cleaned: Offset,
 }
 
 /// Describes the batches that follow it, and the log that they are from.

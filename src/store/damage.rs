@@ -35,7 +35,7 @@ pub enum Prognosis {
     Awaited,
     /// It is not committed, and it keeps followers from catching up.
     Blocking,
-    /// Another replica has the offsets, but so far compacted that taking them could bring a deleted key back.
+    /// Another replica has the offsets, but so compacted that taking them alone could bring a deleted key back.
     Outpaced,
     /// No replica has a good copy.
     Lost,

@@ -45,11 +45,12 @@ async fn seconds(count: u64) {
 }
 
 impl Rig {
-    async fn start(sim: &Sim) -> Self {
+    async fn start(sim: &Sim, settings: impl Fn(usize) -> Vec<(&'static str, &'static str)>) -> Self {
         let hosts = [(); 4].map(|()| sim.add_host());
         let install = |(id, host): (usize, &Host)| {
             let mut role = trio::role(&hosts, id);
             role.push(("store.scrub.interval.ms", SCRUB_PERIOD.as_millis().to_string()));
+            role.extend(settings(id).into_iter().map(|(key, value)| (key, value.into())));
             Installation::in_role(host.clone(), role)
         };
         let mut installations = Vec::from_iter(hosts.iter().enumerate().map(install));
@@ -89,6 +90,19 @@ impl Rig {
     async fn write(&self, id: usize, byte: u8) -> Option<ResponseError> {
         let mut builder = Builder::default();
         builder.push(runtime::wall_clock_ms(), None, Some(&[byte; VALUE_BYTES]));
+        self.send(id, builder).await
+    }
+
+    /// One batch. Each key has a value of that byte, or a tombstone.
+    async fn write_keyed(&self, records: &[(u8, bool)]) -> Option<ResponseError> {
+        let mut builder = Builder::default();
+        for &(key, has_value) in records {
+            builder.push(runtime::wall_clock_ms(), Some(&[key]), has_value.then_some(&[key; VALUE_BYTES]));
+        }
+        self.send(0, builder).await
+    }
+
+    async fn send(&self, id: usize, mut builder: Builder) -> Option<ResponseError> {
         let partition = PartitionProduceData::default().with_records(Some(builder.finish().bytes().clone()));
         let topic = TopicProduceData::default().with_name(topic()).with_partition_data(vec![partition]);
         let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(10_000).with_topic_data(vec![topic]);
@@ -137,7 +151,7 @@ impl Rig {
         assert!(count > 0, "broker {id} lacks record {byte}");
     }
 
-    /// Cuts a broker's power, and gives the byte of each record on its disk, which must all be sound.
+    /// Cuts a broker's power, and gives the byte of each value on its disk, which must all be sound.
     async fn stored(&self, id: usize) -> Vec<u8> {
         self.host(id).cut_power();
         let verify = async move {
@@ -145,7 +159,10 @@ impl Rig {
                 (StoppedDirectory::open(Path::new("/var/penstock")).await.unwrap(), Vec::new());
             for number in 0..directory.stores {
                 let take = |_, finding: Finding<'_>| match finding {
-                    Finding::Sound(header, batch) => bytes.push((header.base_offset, batch[VALUE_BYTES / 2])),
+                    Finding::Sound(_, batch) => {
+                        let records = batch::records(batch).unwrap();
+                        bytes.extend(records.iter().filter_map(|record| Some((record.offset, record.value?[0]))));
+                    }
                     Finding::Flawed(flaw) => panic!("broker {id} still has {flaw:?}"),
                 };
                 StoppedStore::open(&directory.store_path(number)).await.unwrap().verify(take).await.unwrap();
@@ -158,7 +175,7 @@ impl Rig {
 }
 
 fn on_rigs(seeds: u64, test: impl AsyncFn(Rig) + Copy + 'static) {
-    (0..seeds).for_each(|seed| sim::run(seed, async move |sim| test(Rig::start(&sim).await).await));
+    (0..seeds).for_each(|seed| sim::run(seed, async move |sim| test(Rig::start(&sim, |_| Vec::new()).await).await));
 }
 
 #[test]
@@ -218,5 +235,61 @@ fn a_leader_that_cannot_read_its_uncommitted_tail_resigns_and_drops_it() {
         let (leader, in_sync) = rig.state().await;
         assert_eq!((in_sync, rig.write(leader, 6).await), (3, None));
         assert_eq!(rig.stored(0).await, [1, 2, 3, 6]);
+    });
+}
+
+/// Only the brokers that are `eager` compact of their own accord, and they wait 10 s first.
+fn on_compacted_rigs(eager: &'static [usize], test: impl AsyncFn(Rig) + Copy + 'static) {
+    let settings = move |id| {
+        let ratio = if eager.contains(&id) { "0" } else { "1" };
+        vec![
+            ("log.cleanup.policy", "compact"),
+            ("log.cleaner.min.cleanable.ratio", ratio),
+            ("log.cleaner.min.compaction.lag.ms", "10000"),
+            ("log.cleaner.delete.retention.ms", "0"),
+            ("log.cleaner.backoff.ms", "500"),
+            ("log.roll.ms", "1000"),
+        ]
+    };
+    (0..4).for_each(|seed| sim::run(seed, async move |sim| test(Rig::start(&sim, settings).await).await));
+}
+
+#[test]
+fn a_damaged_tombstone_that_the_others_have_dropped_still_deletes_its_key() {
+    on_compacted_rigs(&[0, 1, 2], async |mut rig| {
+        assert_eq!(rig.write_keyed(&[(1, true)]).await, None);
+        // Several extents lie between the value and its tombstone.
+        for key in 2..60 {
+            assert_eq!(rig.write_keyed(&[(key, true)]).await, None);
+        }
+        assert_eq!(rig.write_keyed(&[(1, false), (60, true)]).await, None);
+        assert_eq!(rig.write_keyed(&[(61, true)]).await, None);
+        seconds(7).await;
+        rig.host(0).cut_power();
+        rig.rot(0, 60);
+        seconds(30).await;
+        for _ in 0..3 {
+            rig.restart(0);
+            runtime::sleep(Duration::from_millis(within(0..=1500) as u64)).await;
+        }
+        seconds(30).await;
+        assert_eq!(rig.state().await.1, 3);
+        assert_eq!(rig.stored(0).await, Vec::from_iter(2..=61));
+    });
+}
+
+#[test]
+fn a_copy_from_a_replica_that_has_compacted_less_brings_no_key_back() {
+    on_compacted_rigs(&[0], async |mut rig| {
+        for records in [&[(1, true), (2, true)][..], &[(1, false)], &[(3, true)]] {
+            assert_eq!(rig.write_keyed(records).await, None);
+        }
+        seconds(30).await;
+        assert_eq!(rig.stored(1).await, [1, 2, 3]);
+        assert_eq!(rig.stored(0).await, [2, 3]);
+        rig.rot(0, 2);
+        (0..2).for_each(|id| rig.restart(id));
+        seconds(30).await;
+        assert_eq!(rig.stored(0).await, [2, 3]);
     });
 }

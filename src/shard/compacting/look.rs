@@ -20,14 +20,14 @@ const SEAL_INTERVAL_MIN: Duration = Duration::from_secs(2);
 impl Compactor<'_> {
     pub(super) fn look(&mut self, key: PartitionKey, backoff: Duration) -> Option<Order> {
         let (shard, now_ms) = (self.shard, runtime::wall_clock_ms());
-        let mut partitions = shard.partitions.borrow_mut();
+        let (mut partitions, urged) = (shard.partitions.borrow_mut(), self.agenda.urged.borrow_mut().remove(&key));
         let found = partitions.get_mut(&key).and_then(|partition| {
             let (_, id) = partition.stored.filter(|(store, _)| *store == self.index)?;
             Some((partition, id))
         });
         // The topic's settings are in the view, which comes a moment after the change that brought this look.
         let is_view_behind = !Arc::ptr_eq(&shard.view.borrow().image, &shard.image.borrow());
-        let Some(((partition, id), config)) = found.zip(shard.compaction_config(key)) else {
+        let Some(((partition, id), mut config)) = found.zip(shard.compaction_config(key)) else {
             self.schedule.forget(key);
             if is_view_behind {
                 self.agenda.add(key);
@@ -40,6 +40,12 @@ impl Compactor<'_> {
         }
         if !job::may_compact(partition) {
             return None;
+        }
+        if let Some(end) = urged {
+            config.dirty_ratio_min = 0.0;
+            if end > self.store.sealed_end(id) {
+                config.segment_bytes = 0;
+            }
         }
         self.notice_seal();
         let mut survey = self.survey(partition, id, config, now_ms);

@@ -15,10 +15,15 @@ use crate::{
     protocol::TopicRef,
     runtime::{self, Instant, OncePerSecond, Task, sync::Signal},
     store::Store,
-    types::PartitionKey,
+    types::{Offset, PartitionKey},
 };
 use schedule::Schedule;
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(50);
 
@@ -27,6 +32,8 @@ const BACKOFF_MIN: Duration = Duration::from_millis(50);
 pub(super) struct Agenda {
     keys: RefCell<BTreeSet<PartitionKey>>,
     added: Signal,
+    /// Those that a damaged replica needs compacted, and how far.
+    urged: RefCell<BTreeMap<PartitionKey, Offset>>,
 }
 
 struct Compactor<'a> {
@@ -50,6 +57,16 @@ impl Shard {
     pub(super) fn consider_compaction(&self, key: PartitionKey, partition: &mut Partition) {
         partition.awaits_records = partition.stored.is_none();
         if let Some((store, _)) = partition.stored {
+            self.stores[store].compacting.add(key);
+        }
+    }
+
+    /// Has the partition compacted up to `end`, however little of it is dirty.
+    pub(super) fn urge_compaction(&self, key: PartitionKey, end: Offset) {
+        let partitions = self.partitions.borrow();
+        let behind = partitions.get(&key).filter(|partition| partition.replica.history.compaction.cleaned() < end);
+        if let Some((store, _)) = behind.and_then(|partition| partition.stored) {
+            self.stores[store].compacting.urged.borrow_mut().insert(key, end);
             self.stores[store].compacting.add(key);
         }
     }

@@ -39,9 +39,17 @@ enum Worth {
 }
 
 impl Patient<'_> {
-    /// A good copy, or what is to be expected without one.
-    pub(super) async fn fetch(&self, flaw: &Flaw, peers: &mut Peers<'_>) -> Result<Copy, Prognosis> {
-        let log_start = self.with(|partition| partition.replica.log_start()).ok_or(Prognosis::Awaited)?;
+    /// A good copy, or what is to be expected without one. `goal` is that of the sweep which it is for.
+    pub(super) async fn fetch(
+        &self,
+        flaw: &Flaw,
+        goal: Option<Offset>,
+        peers: &mut Peers<'_>,
+    ) -> Result<Copy, Prognosis> {
+        let marks =
+            |partition: &mut Partition| (partition.replica.log_start(), partition.replica.history.compaction.purged());
+        let (log_start, purged) = self.with(marks).ok_or(Prognosis::Awaited)?;
+        let cleaned = goal.map_or(Offset(0), |goal| goal.max(purged));
         let (mut rest, mut copy) = (flaw.offsets.start.max(log_start)..flaw.offsets.end, Vec::new());
         let mut compaction = None::<Compaction>;
         // Each part may come from another replica, since each may have damage of its own.
@@ -52,9 +60,9 @@ impl Patient<'_> {
             let first = if copy.is_empty() { flaw.offsets.start } else { rest.start };
             let (mut worths, mut part) = (Vec::new(), None);
             for peer in self.others() {
-                let answer = peers.ask(peer, self.key, rest.clone()).await;
+                let answer = peers.ask(peer, self.key, rest.clone(), cleaned).await;
                 let weigh = |(extract, batches): &(Extract, Bytes)| {
-                    self.with(|partition| weigh(&partition.replica, flaw, first, rest.start, extract, batches))
+                    self.with(|partition| weigh(&partition.replica, flaw, goal, first, rest.start, extract, batches))
                 };
                 let worth = answer.as_ref().and_then(weigh).unwrap_or(Worth::NotYet);
                 match (worth, answer) {
@@ -70,16 +78,21 @@ impl Patient<'_> {
             let (extract, batches) = part.ok_or_else(prognosis)?;
             copy.extend_from_slice(&batches);
             rest.start = extract.end;
-            compaction = Some(extract.compaction.or(compaction.unwrap_or(extract.compaction)));
+            let all = extract.compaction.or(compaction.unwrap_or(extract.compaction));
+            // An earlier part may have a value whose tombstone this one lacks.
+            if compaction.replace(all).is_some() && !has_no_orphan(all.cleaned, &flaw.offsets, all) {
+                return Err(Prognosis::Outpaced);
+            }
         }
         Ok(Copy::Equivalent(copy.into(), compaction.ok_or(Prognosis::Awaited)?))
     }
 
     /// Tells compaction of an equivalent copy that is about to be installed. False if it may no longer be.
-    pub(super) fn admit(&self, offsets: &Range<Offset>, theirs: Compaction) -> bool {
+    pub(super) fn admit(&self, offsets: &Range<Offset>, theirs: Compaction, goal: Option<Offset>) -> bool {
         let admit = |partition: &mut Partition| {
             let own = &mut partition.replica.history.compaction;
-            let is_safe = keeps_keys_deleted(own, offsets, theirs) && own.reopen(theirs.cleaned.max(offsets.start));
+            let is_safe =
+                keeps_keys_deleted(own, offsets, theirs, goal) && own.reopen(theirs.cleaned.max(offsets.start));
             if is_safe {
                 let purged = if theirs.purged > offsets.start { theirs.purged.min(offsets.end) } else { Offset(0) };
                 own.will_remove(theirs.holes_end, purged);
@@ -102,7 +115,15 @@ impl Patient<'_> {
 }
 
 /// The answer is to a request that began at `from`. Its first batch may begin as early as `first`.
-fn weigh(own: &Replica, flaw: &Flaw, first: Offset, from: Offset, extract: &Extract, batches: &[u8]) -> Worth {
+fn weigh(
+    own: &Replica,
+    flaw: &Flaw,
+    goal: Option<Offset>,
+    first: Offset,
+    from: Offset,
+    extract: &Extract,
+    batches: &[u8],
+) -> Worth {
     let epochs = &own.history.epochs;
     // The log may have been truncated and written again since the flaw was found.
     if let FlawKind::Batch(recorded) = flaw.kind
@@ -124,7 +145,7 @@ fn weigh(own: &Replica, flaw: &Flaw, first: Offset, from: Offset, extract: &Extr
     if extract.epoch != epochs.epoch_before(extract.end) {
         return Worth::Nothing;
     }
-    if !keeps_keys_deleted(&own.history.compaction, &flaw.offsets, extract.compaction) {
+    if !keeps_keys_deleted(&own.history.compaction, &flaw.offsets, extract.compaction, goal) {
         return Worth::Unsafe;
     }
     // What the other side has compacted away, it did for later records, which this log must have too.
@@ -136,12 +157,15 @@ fn weigh(own: &Replica, flaw: &Flaw, first: Offset, from: Offset, extract: &Extr
 }
 
 /// Whether `offsets` can be taken from a log that is compacted as `theirs` says.
-fn keeps_keys_deleted(own: &Compacted, offsets: &Range<Offset>, theirs: Compaction) -> bool {
+fn keeps_keys_deleted(own: &Compacted, offsets: &Range<Offset>, theirs: Compaction, goal: Option<Offset>) -> bool {
     // They have no value there whose tombstone we have dropped.
     let brings_no_value = own.purged() <= theirs.cleaned.max(offsets.start);
-    // We have no value whose tombstone they have dropped there.
-    let takes_no_tombstone = theirs.purged <= offsets.start || theirs.purged.min(offsets.end) <= own.cleaned();
-    brings_no_value && takes_no_tombstone
+    brings_no_value && goal.map_or(has_no_orphan(own.cleaned(), offsets, theirs), |goal| goal <= theirs.cleaned)
+}
+
+/// Whether a log that is `cleaned` so far is free of the values whose tombstones they have dropped in `offsets`.
+fn has_no_orphan(cleaned: Offset, offsets: &Range<Offset>, theirs: Compaction) -> bool {
+    theirs.purged <= offsets.start || theirs.purged.min(offsets.end) <= cleaned
 }
 
 /// Where `batches` end, if they are sound, in order, within `offsets`, and of the epochs that this log has there.

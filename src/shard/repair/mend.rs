@@ -1,6 +1,11 @@
 //! Rewrites damaged runs with good copies in place of what is damaged. What fails is still noted, and so is tried again.
 
-use super::{Patient, copies::Copy, peers::Peers};
+use super::{
+    Patient, Sweeps,
+    copies::Copy,
+    peers::Peers,
+    sweep::{Swath, Sweep},
+};
 use crate::{
     store::{Finding, Flaw, FlawKind, Prognosis, Revision, Spot, Store, Stored},
     types::Offset,
@@ -15,12 +20,18 @@ pub(super) struct Job<'a> {
     mended: Vec<Range<Offset>>,
     /// The damage that the new run has too.
     carried: Vec<Spot>,
+    sweep: Option<Sweep>,
+    swath: Option<Swath>,
 }
 
-pub(super) async fn mend(store: &Store, jobs: Vec<Job<'_>>, peers: &mut Peers<'_>) {
+pub(super) async fn mend(store: &Store, jobs: Vec<Job<'_>>, sweeps: &mut Sweeps, peers: &mut Peers<'_>) {
     let (mut pass, mut rewritten) = (store.begin_pass().await, Vec::new());
     for mut job in jobs {
         let (replica, run) = (job.patient.id(), job.run.clone());
+        if let Some(sweep) = job.sweep {
+            let Some(swath) = job.patient.fetch_swath(&run, sweep, peers).await else { continue };
+            job.swath = Some(swath);
+        }
         match pass.rewrite(replica, run.clone(), async |found: Stored<'_>| job.revise(found, peers).await).await {
             Ok(reached) => rewritten.extend((reached >= run.end).then_some(job)),
             Err(error) => return tracing::debug!("Cannot mend {}: {error}", job.patient.name()),
@@ -30,8 +41,12 @@ pub(super) async fn mend(store: &Store, jobs: Vec<Job<'_>>, peers: &mut Peers<'_
         }
     }
     let Ok(skipped) = pass.install().await else { return };
-    for Job { patient, mended, carried, .. } in rewritten.into_iter().filter(|job| !skipped.contains(&job.patient.id()))
-    {
+    rewritten.retain(|job| !skipped.contains(&job.patient.id()));
+    for Job { patient, mended, carried, swath, .. } in rewritten {
+        if let Some(swath) = swath {
+            sweeps.insert(patient.id(), swath.then);
+            store.hasten_repair(patient.id());
+        }
         carried.into_iter().for_each(|spot| store.confirm_damage(patient.id(), spot));
         for offsets in mended {
             patient.announce_mended(&offsets);
@@ -41,14 +56,34 @@ pub(super) async fn mend(store: &Store, jobs: Vec<Job<'_>>, peers: &mut Peers<'_
 }
 
 impl<'a> Job<'a> {
-    pub fn new(patient: Patient<'a>, run: Range<Offset>, flaws: &[Flaw]) -> Self {
+    pub fn new(patient: Patient<'a>, run: Range<Offset>, flaws: &[Flaw], sweep: Option<Sweep>) -> Self {
         // Any rewrite mends a list.
         let lists = flaws.iter().filter(|flaw| flaw.kind == FlawKind::RebuiltList);
-        Self { patient, run, mended: lists.map(|flaw| flaw.offsets.clone()).collect(), carried: Vec::new() }
+        let mended = lists.map(|flaw| flaw.offsets.clone()).collect();
+        Self { patient, run, mended, carried: Vec::new(), sweep, swath: None }
     }
 
     async fn revise(&mut self, found: Stored<'_>, peers: &mut Peers<'_>) -> Revision {
-        let Stored::Damaged(offsets) = found else { return Revision::Keep };
+        let (offsets, is_damaged) = match found {
+            Stored::Batch(header, _) => (header.base_offset..header.end(), false),
+            Stored::Damaged(offsets) => (offsets, true),
+        };
+        if let Some(swath) =
+            self.swath.as_mut().filter(|swath| swath.offsets.start < offsets.end && offsets.start < swath.offsets.end)
+        {
+            // The run's list has been lost since, so the copy covers only a part of what it would replace.
+            if offsets.start < swath.offsets.start || swath.offsets.end < offsets.end {
+                return Revision::Stop;
+            }
+            let batches = swath.take(&offsets);
+            if is_damaged {
+                self.note_mended(&offsets);
+            }
+            return Revision::Replace(batches);
+        }
+        if !is_damaged {
+            return Revision::Keep;
+        }
         if let Some(batches) = self.replacement(&offsets, peers).await {
             return Revision::Replace(batches);
         }
@@ -71,15 +106,20 @@ impl<'a> Job<'a> {
         patient.store.check_range(patient.id(), offsets.clone(), take).await.ok().filter(|is_valid| *is_valid)?;
         // The log may have been truncated and written again since the pass chose its runs.
         let Some(flaw) = flawed else { return Some(sound.into()).filter(|sound: &Bytes| fits(sound, offsets)) };
-        let batches = match patient.fetch(Some(&flaw).filter(|flaw| flaw.offsets == *offsets)?, peers).await.ok()? {
-            Copy::Exact(batch) => batch,
-            Copy::Equivalent(batches, compaction) => patient.admit(offsets, compaction).then_some(batches)?,
-        };
+        let batches =
+            match patient.fetch(Some(&flaw).filter(|flaw| flaw.offsets == *offsets)?, None, peers).await.ok()? {
+                Copy::Exact(batch) => batch,
+                Copy::Equivalent(batches, compaction) => patient.admit(offsets, compaction, None).then_some(batches)?,
+            };
+        self.note_mended(offsets);
+        Some(batches)
+    }
+
+    fn note_mended(&mut self, offsets: &Range<Offset>) {
         match self.mended.last_mut().filter(|last| last.end == offsets.start) {
             Some(last) => last.end = offsets.end,
             None => self.mended.push(offsets.clone()),
         }
-        Some(batches)
     }
 }
 

@@ -7,6 +7,7 @@ mod mend;
 mod notices;
 mod peers;
 mod serve;
+mod sweep;
 
 use super::{PartitionError, Shard, partition::Partition};
 use crate::{
@@ -16,11 +17,15 @@ use crate::{
 use mend::Job;
 use peers::Peers;
 use std::{
+    collections::BTreeMap,
     ops::{ControlFlow, Range},
     rc::Rc,
 };
+use sweep::Sweep;
 
 const ROUND_REPLICAS_MAX: usize = 256;
+
+type Sweeps = BTreeMap<ReplicaId, Sweep>;
 
 /// A damaged replica.
 #[derive(Clone, Copy)]
@@ -33,10 +38,11 @@ struct Patient<'a> {
 
 impl Shard {
     pub(super) async fn keep_repairing(self: Rc<Self>, store: usize) {
-        let owned = &self.stores[store];
+        let (owned, mut sweeps) = (&self.stores[store], Sweeps::new());
         loop {
             let due = owned.store.due_for_repair(ROUND_REPLICAS_MAX).await;
-            owned.while_online(Box::pin(self.repair(store, &due))).await;
+            owned.while_online(Box::pin(self.repair(store, &due, &mut sweeps))).await;
+            sweeps.retain(|replica, _| !owned.store.damage_of(*replica).is_empty());
             due.into_iter().for_each(|replica| owned.store.postpone_repair(replica));
         }
     }
@@ -52,7 +58,7 @@ impl Shard {
         }
     }
 
-    async fn repair(&self, number: usize, due: &[ReplicaId]) {
+    async fn repair(&self, number: usize, due: &[ReplicaId], sweeps: &mut Sweeps) {
         let (store, mut peers) = (&*self.stores[number].store, Peers::new(self));
         let mut jobs = Vec::new();
         for &replica in due {
@@ -61,10 +67,10 @@ impl Shard {
                 continue;
             };
             let patient = Patient { shard: self, store, stored: (number, replica), key };
-            jobs.extend(patient.diagnose(&mut peers).await);
+            jobs.extend(patient.diagnose(sweeps.get(&replica).copied(), &mut peers).await);
         }
         if !jobs.is_empty() {
-            mend::mend(store, jobs, &mut peers).await;
+            mend::mend(store, jobs, sweeps, &mut peers).await;
         }
     }
 }
@@ -80,9 +86,11 @@ impl<'a> Patient<'a> {
         partitions.get_mut(&self.key).filter(|partition| partition.stored == Some(self.stored)).map(ask)
     }
 
-    /// Replaces the replica's notes by what the disk shows, up to the first run that can be mended.
-    async fn diagnose(self, peers: &mut Peers<'_>) -> Option<Job<'a>> {
+    /// Replaces the replica's notes by what the disk shows, up to the first run that can be mended. With none, it sweeps
+    /// up to the last damage that calls for that.
+    async fn diagnose(self, sweep: Option<Sweep>, peers: &mut Peers<'_>) -> Option<Job<'a>> {
         let (store, id) = (self.store, self.id());
+        let is_sealed = |run: &Range<Offset>| store.sealed_end(id) >= run.end || store.seal();
         for Spot { mut offsets, .. } in store.damage_of(id) {
             while !offsets.is_empty() {
                 self.with(|_| ())?;
@@ -91,12 +99,14 @@ impl<'a> Patient<'a> {
                 offsets.start = part.end;
                 let mendable = self.judge(part, peers).await?;
                 self.with(|_| ())?;
-                if !mendable.is_empty() && (store.sealed_end(id) >= run.end || store.seal()) {
-                    return Some(Job::new(self, run, &mendable));
+                if !mendable.is_empty() && is_sealed(&run) {
+                    return Some(Job::new(self, run, &mendable, None));
                 }
             }
         }
-        None
+        let outpaced = store.damage_of(id).into_iter().rfind(|spot| spot.prognosis == Prognosis::Outpaced)?;
+        let (run, sweep) = self.plan_sweep(outpaced.offsets.end, sweep)?;
+        is_sealed(&run).then(|| Job::new(self, run, &[], Some(sweep)))
     }
 
     /// Gives each flaw in `part` of one run its prognosis, and returns those that can be mended now.
@@ -114,7 +124,7 @@ impl<'a> Patient<'a> {
             let known = store.prognosis(id, flaw.offsets.clone());
             let (prognosis, is_mendable) = match flaw.kind {
                 FlawKind::RebuiltList => (Prognosis::Awaited, true),
-                FlawKind::Batch(_) | FlawKind::LostList => match self.fetch(&flaw, peers).await {
+                FlawKind::Batch(_) | FlawKind::LostList => match self.fetch(&flaw, None, peers).await {
                     Ok(_) => (Prognosis::Awaited, true),
                     // A replica that goes down gives no new hope.
                     Err(Prognosis::Awaited) => {

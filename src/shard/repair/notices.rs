@@ -32,9 +32,9 @@ impl Patient<'_> {
                      if another replica has all that is committed. If it stays the leader, stop it and run an unclean \
                      election"
                 ),
-                Prognosis::Outpaced => tracing::error!(
-                    "{what}, and the other replicas have compacted too far to mend them. This broker leaves the \
-                     leadership to those. Reassign the partition without this broker, and then add it again"
+                Prognosis::Outpaced => tracing::warn!(
+                    "{what}, and the other replicas have compacted them otherwise. This broker takes their version of \
+                     all offsets up to there, and leaves the leadership to them meanwhile"
                 ),
                 Prognosis::Lost => tracing::error!(
                     "{what}, and no replica has a good copy. Reading them gives CORRUPT_MESSAGE. Move consumers on to \

@@ -35,13 +35,19 @@ impl<'a> Peers<'a> {
     }
 
     /// `None` if that replica cannot tell now.
-    pub async fn ask(&mut self, to: BrokerId, key: PartitionKey, offsets: Range<Offset>) -> Option<(Extract, Bytes)> {
+    pub async fn ask(
+        &mut self,
+        to: BrokerId,
+        key: PartitionKey,
+        offsets: Range<Offset>,
+        cleaned: Offset,
+    ) -> Option<(Extract, Bytes)> {
         let image = self.shard.image();
         if self.failed.contains(&to) || !image.is_online(to, image.partition(key)?) {
             return None;
         }
         let (endpoint, request) =
-            (image.brokers.get(&to)?.peer_endpoint(), Request { cluster: image.cluster_id, to, key, offsets });
+            (image.brokers.get(&to)?.peer_endpoint(), Request { cluster: image.cluster_id, to, key, offsets, cleaned });
         let kept = self.links.remove(&to);
         let ask = async {
             // The other end closes a connection that has been idle.

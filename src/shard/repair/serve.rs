@@ -23,12 +23,15 @@ impl Shard {
         let memory = &self.memory;
         let (mut input, output) = (Input::new(&memory.input, &memory.overdraft), Output::new(&memory.output));
         loop {
-            let Request { cluster, to, key, offsets } = request;
+            let Request { cluster, to, key, offsets, cleaned } = request;
             if (cluster, to) != (self.image().cluster_id, self.settings.node_id) {
                 return Err(LinkError::Misdirected);
             }
             memory.output.has_room().await;
-            let extract = async move |shard: Rc<Shard>| shard.extract(key, offsets).await;
+            let extract = async move |shard: Rc<Shard>| {
+                shard.urge_compaction(key, cleaned);
+                shard.extract(key, offsets).await
+            };
             let answer = match self.view().owner(key) {
                 Some(owner) => self.mailbox.call(owner, extract).await,
                 None => None,

@@ -18,6 +18,7 @@ struct Case {
     own: Replica,
     extract: Extract,
     batches: Vec<u8>,
+    goal: Option<Offset>,
 }
 
 fn log(end: i64, committed: i64) -> Replica {
@@ -35,11 +36,11 @@ fn theirs(cleaned: i64, holes_end: i64, purged: i64) -> Compaction {
 fn worth(change: impl FnOnce(&mut Case)) -> Worth {
     let (high_watermark, log_end, epoch) = (Offset(10), Offset(10), Some(LeaderEpoch(1)));
     let extract = Extract { end: FIVE.end, epoch, high_watermark, log_end, compaction: theirs(8, 8, 0) };
-    let mut case = Case { own: log(10, 10), extract, batches: Vec::new() };
+    let mut case = Case { own: log(10, 10), extract, batches: Vec::new(), goal: None };
     change(&mut case);
     let kind = FlawKind::Batch(Described::of(&batch::verify(&stored(5, 1, b"own")).unwrap()));
     let flaw = Flaw { offsets: FIVE, kind, path: Default::default(), at: 0 };
-    weigh(&case.own, &flaw, FIVE.start, FIVE.start, &case.extract, &case.batches)
+    weigh(&case.own, &flaw, case.goal, FIVE.start, FIVE.start, &case.extract, &case.batches)
 }
 
 #[test]
@@ -83,4 +84,11 @@ fn no_deleted_key_comes_back() {
     assert_eq!(with(9, 8, theirs(8, 8, 0)), Worth::Equivalent);
     assert_eq!(with(5, 0, theirs(8, 8, 8)), Worth::Unsafe, "we may have the value of a tombstone at 5");
     assert_eq!(with(6, 0, theirs(8, 8, 8)), Worth::Equivalent);
+}
+
+#[test]
+fn a_sweep_takes_only_from_a_log_that_is_compacted_up_to_its_goal() {
+    let with = |goal, theirs| worth(|case| (case.goal, case.extract.compaction) = (Some(Offset(goal)), theirs));
+    assert_eq!(with(8, theirs(8, 8, 8)), Worth::Equivalent);
+    assert_eq!(with(9, theirs(8, 8, 0)), Worth::Unsafe, "it may have a value whose tombstone, at 8, goes later");
 }
