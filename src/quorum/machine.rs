@@ -40,7 +40,9 @@ struct State {
 impl Machine {
     pub fn new(log: Log, empty: Image) -> Self {
         let applied = log.snapshot().unwrap_or(Snapshot { meta: SnapshotMeta::default(), snapshot: empty });
-        Self { log, state: Rc::new(State::new(applied).into()) }
+        let machine = Self { log, state: Rc::new(State::new(applied).into()) };
+        machine.applied().inspect(|_| machine.witness());
+        machine
     }
 
     pub fn applied(&self) -> Option<LogId> {

@@ -75,7 +75,7 @@ impl From<NotLeader> for VoterError {
     }
 }
 
-/// For the simulator's witness: this controller has applied an entry or installed a snapshot.
+/// For the simulator's witness: this controller has applied an entry, or loaded or installed a snapshot.
 pub struct Applied {
     pub index: u64,
     pub image: Image,

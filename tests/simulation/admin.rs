@@ -104,8 +104,7 @@ async fn create(caller: &mut Caller, name: TopicName) {
             ("cleanup.policy", policy.into()),
             ("min.compaction.lag.ms", lag_ms.to_string()),
             ("max.compaction.lag.ms", pick(&[lag_ms + 100, lag_ms + 1000, i64::MAX]).to_string()),
-            // A replica cannot mend its damage from one that has dropped tombstones past it.
-            ("delete.retention.ms", if run.has_rot { 86_400_000 } else { pick(&[0, 100, 1000]) }.to_string()),
+            ("delete.retention.ms", pick(&[0, 100, 1000]).to_string()),
             ("min.cleanable.dirty.ratio", pick(&["0", "0.1", "0.5"]).into()),
         ]);
     }
@@ -238,6 +237,10 @@ async fn delete_records(caller: &mut Caller, id: TopicId) {
                 "{}: {key} no longer reaches {before}",
                 crate::history::LOSS
             );
+        } else if answer.error_code == ResponseError::PolicyViolation.code() {
+            // A broker that is behind may know the name as that of a compacted topic, since deleted.
+            let is_namesake = |it: &Topic| it.name == history.topics[&id].name && !it.retention.deletes;
+            assert!(run.is_cluster() && history.topics.values().any(is_namesake), "protocol: {key} refuses deletion");
         } else if succeeded("DeleteRecords", answer.error_code) {
             assert!(start >= before, "marks: {key} starts at {start}, after deleting up to {before}");
             partition.told_log_start(start, asked, run.clock_peak_ms());

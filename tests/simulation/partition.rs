@@ -246,7 +246,14 @@ impl Partition {
             let (key, retention) = (self.key, self.retention);
             let may_go = |(&offset, &number): (&i64, &usize)| {
                 let later = self.sent.iter().filter(|sent| sent.offset.is_none_or(|theirs| theirs > offset));
-                retention.ms.is_some_and(|ms| self.sent[number].header.max_timestamp + ms <= clock_ms)
+                let (Sent { header, records, .. }, is_old) =
+                    (&self.sent[number], |time| retention.ms.is_some_and(|ms| time + ms <= clock_ms));
+                // Compaction may have removed the records that were too young.
+                let is_gone = |(at, record): (i64, &Keyed)| {
+                    is_old(record.timestamp) || record.value_crc.is_none() || self.may_be_superseded(record, at)
+                };
+                is_old(header.max_timestamp)
+                    || !records.is_empty() && (offset..).zip(records).all(is_gone)
                     || retention
                         .bytes
                         .is_some_and(|bytes| later.map(|sent| sent.header.size as i64).sum::<i64>() >= bytes)

@@ -56,10 +56,11 @@ pub fn check<F: Future<Output = Tally> + 'static>(time: Duration, scenario: fn(S
 
 /// If `PENSTOCK_LOG` asks for it.
 pub fn show_log() {
-    if env::var_os("PENSTOCK_LOG").is_some() {
+    if let Some(wish) = env::var_os("PENSTOCK_LOG") {
         let lines =
             tracing_subscriber::fmt::layer().with_timer(write_place as fn(&mut Writer<'_>) -> _).with_test_writer();
-        let filter = Targets::new().with_default(Level::INFO).with_target("openraft", Level::ERROR);
+        let (own, raft) = if wish == "debug" { (Level::DEBUG, Level::INFO) } else { (Level::INFO, Level::ERROR) };
+        let filter = Targets::new().with_default(own).with_target("openraft", raft);
         let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
     }
 }

@@ -208,3 +208,24 @@ fn a_new_leader_never_reports_an_earlier_log_start() {
         assert!(matches!(answer, Ok(4) | Err(_)), "{answer:?}");
     });
 }
+
+#[test]
+fn a_deletion_that_only_a_deposed_leader_made_takes_effect_when_it_is_in_sync_again() {
+    on_trios(async |trio| {
+        let ([zero, followers @ .., _], connection) = (&trio.hosts, trio.connect(0).await);
+        for _ in 0..5 {
+            assert_eq!(write(&connection, &trio.name, 100).await, None);
+        }
+        followers.iter().for_each(|follower| trio.sim.partition(zero, follower));
+        assert_eq!(runtime::timeout(Duration::from_millis(300), trio.delete(0, 4)).await, None);
+        trio.nodes[0].process.freeze();
+        runtime::sleep(Duration::from_secs(5)).await;
+        let leader = trio.leader().await;
+        assert_eq!((leader != 0, trio.delete(leader, 0).await), (true, Ok(0)));
+
+        followers.iter().for_each(|follower| trio.sim.heal(zero, follower));
+        trio.nodes[0].process.thaw();
+        runtime::sleep(Duration::from_secs(10)).await;
+        assert_eq!((trio.leader().await, trio.delete(leader, 0).await), (leader, Ok(4)));
+    });
+}

@@ -21,6 +21,13 @@ pub struct Losses {
     kept: BTreeMap<PartitionKey, BrokerId>,
 }
 
+/// Whether some voter has another disk that shows that the cluster has run before.
+pub fn is_remembered_without(Cluster { nodes, layout, .. }: &Cluster, disks: &[Rc<Disk>]) -> bool {
+    let voters_disks = nodes.iter().filter(|node| layout.is_voter(node.id)).flat_map(|node| &node.disks);
+    let mut others = voters_disks.filter(|other| other.is_mounted() && !disks.iter().any(|it| Rc::ptr_eq(it, other)));
+    others.any(|disk| disk.files().iter().any(|path| path.ends_with("identity")))
+}
+
 impl Losses {
     /// Cuts the node's power and empties these disks, if it may.
     pub fn wipe(&mut self, cluster: &Cluster, node: &Node, disks: &[Rc<Disk>]) -> bool {
@@ -31,6 +38,7 @@ impl Losses {
         let is_founded = nodes.iter().all(|node| !layout.is_voter(node.id) || node.applied.get().is_some());
         if loses_voter && !(is_founded && self.voters < layout.voters / 2)
             || layout.is_broker(node.id) && !self.has_other_copies(cluster, &image, node.id)
+            || node.disks.iter().any(|disk| !disk.is_mounted()) && !is_remembered_without(cluster, disks)
         {
             return false;
         }
@@ -47,13 +55,11 @@ impl Losses {
     }
 
     fn has_other_copies(&self, Cluster { run, watch, layout, .. }: &Cluster, image: &Image, id: BrokerId) -> bool {
-        let has_other_copies = partitions(image).all(|(_, partition)| {
-            partition
-                .in_sync
-                .iter()
-                .chain(&partition.eligible)
-                .chain(&partition.last_known_eligible)
-                .any(|it| *it != id)
+        let has_other_copies = partitions(image).all(|(key, partition)| {
+            // This broker may have entered an election already whose winner is to have the only true log.
+            let may_lose = image.topic(&key.topic).is_some_and(|topic| allows_loss(topic));
+            let restarted = partition.last_known_eligible.iter().filter(|_| !may_lose);
+            partition.in_sync.iter().chain(&partition.eligible).chain(restarted).any(|it| *it != id)
         });
         let is_known = |id| image.brokers.contains_key(id) && !watch.has_lost_a_disk(image, *id);
         let is_keeper = self.kept.values().any(|keeper| *keeper == id);

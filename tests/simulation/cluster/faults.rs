@@ -1,6 +1,11 @@
 //! What goes wrong, and when. Each fault ends by itself, so faults overlap, and the next often strikes the recovery.
 
-use super::{Cluster, disk_faults::Losses, node::Node, watch::partitions};
+use super::{
+    Cluster,
+    disk_faults::{Losses, is_remembered_without},
+    node::Node,
+    watch::partitions,
+};
 use crate::{
     broker::EXTENT,
     dice::{self, magnitude, one_in, pick, shuffled, within},
@@ -14,6 +19,8 @@ use std::{path::Path, rc::Rc, time::Duration};
 
 /// After this long a broker takes a disk that completes nothing for hung.
 const HANG_NOTICED: Duration = Duration::from_secs(12);
+/// And never sooner than this.
+const HANG_MIN: Duration = Duration::from_secs(10);
 const AMPLE_BYTES: u64 = 100 << 30;
 
 #[derive(Clone, Copy, Debug)]
@@ -199,7 +206,12 @@ impl<'a> Faults<'a> {
                 self.mend_after(time, node, move |_| disk.heal());
             }
             Fault::SlowDisk => {
-                disk.slow_down(time / pick(&[1, 4, 16]));
+                let delay = time / pick(&[1, 4, 16]);
+                disk.slow_down(delay);
+                if time + delay >= HANG_MIN {
+                    node.note_hang();
+                    node.crawls_until.set(runtime::now() + time);
+                }
                 self.after(time, move || disk.heal());
             }
             Fault::HungDisk => {
@@ -300,13 +312,11 @@ impl<'a> Faults<'a> {
     }
 
     /// A missing disk looks like a first start unless the controller knows its mount, and some voter has a disk left.
-    fn may_unmount(&self, node: &Node, disk: &Disk) -> bool {
-        let Cluster { run, nodes, layout, .. } = self.cluster;
-        let mut voters_disks = nodes.iter().filter(|node| layout.is_voter(node.id)).flat_map(|node| &node.disks);
-        if !voters_disks.any(|other| other.is_mounted() && !std::ptr::eq(&**other, disk)) {
+    fn may_unmount(&self, node: &Node, disk: &Rc<Disk>) -> bool {
+        if !is_remembered_without(self.cluster, std::slice::from_ref(disk)) {
             return false;
         }
-        let truth = run.truth.borrow();
+        let truth = self.cluster.run.truth.borrow();
         let mut dirs =
             truth.image.iter().filter_map(|image| image.brokers.get(&node.id)).flat_map(|it| &it.directories);
         disk.is_mounted() && dirs.any(|dir| Path::new(&dir.mount_point) == disk.mount_point() && dir.mount_point != "/")

@@ -82,9 +82,15 @@ impl Log {
     /// How it departs from `other` for a reader up to `end`, if it is compacted and does.
     pub fn key_difference(&self, other: &Records, offsets: Range<Offset>) -> Option<String> {
         let offsets = offsets.start.max(self.start)..offsets.end;
-        let (ours, theirs) = (reduce(self.records.as_ref()?, offsets.clone()), reduce(other, offsets));
+        let (ours, theirs) = (reduce(self.records.as_ref()?, offsets.clone()), reduce(other, offsets.clone()));
         let key = ours.keys().chain(theirs.keys()).find(|key| ours.get(*key) != theirs.get(*key))?;
-        Some(format!("the value of key {} is at {:?}, not {:?}", key.escape_ascii(), ours.get(key), theirs.get(key)))
+        let story = |records: &Records| {
+            Vec::from_iter(
+                records.iter().filter(|(_, it)| it.key == *key).map(|(offset, it)| (offset.0, it.is_tombstone)),
+            )
+        };
+        let (ours, theirs) = (story(self.records.as_ref()?), story(other));
+        Some(format!("in {offsets:?}, key {} has {ours:?} for {theirs:?} (offset, is a tombstone)", key.escape_ascii()))
     }
 
     /// Only compaction leaves gaps.

@@ -36,6 +36,8 @@ pub struct Node {
     pub is_stopping: Cell<bool>,
     /// A disk has hung since its process started.
     pub has_hung: Cell<bool>,
+    /// Until then a disk is so slow that it may be taken for hung.
+    pub crawls_until: Cell<Instant>,
     /// Its process has registered, so its stores are open.
     pub is_registered: Cell<bool>,
     /// A disk was missing or hung while its process started.
@@ -53,7 +55,7 @@ impl Node {
         let (host, dirs) = (installation.host.clone(), installation.log_dirs.clone());
         let disks = dirs.iter().map(|dir| host.disk_at(dir.as_ref())).collect();
         let (medium, starts, applied, is_stopping, broker, down_until, rescheduled) = Default::default();
-        let (has_hung, is_registered, lacked_disk, io_errors) = Default::default();
+        let (has_hung, crawls_until, is_registered, lacked_disk, io_errors) = Default::default();
         Self {
             id,
             host,
@@ -64,6 +66,7 @@ impl Node {
             applied,
             is_stopping,
             has_hung,
+            crawls_until,
             is_registered,
             lacked_disk,
             io_errors,
@@ -140,8 +143,8 @@ impl Node {
             }
             let (broker, errors) = (Rc::new(installation.start()), self.count(|counts| counts.errors));
             self.io_errors.set(self.count(|counts| counts.io_errors));
-            self.has_hung.set(self.disks.iter().any(|disk| disk.is_hung()));
-            self.lacked_disk.set(self.disks.iter().any(|disk| !disk.is_mounted() || disk.is_hung()));
+            self.has_hung.set(self.disks.iter().any(|disk| disk.is_hung()) || runtime::now() < self.crawls_until.get());
+            self.lacked_disk.set(self.has_hung.get() || self.disks.iter().any(|disk| !disk.is_mounted()));
             self.is_registered.set(false);
             self.broker.replace(Some(broker.clone()));
             self.starts.update(|starts| starts + 1);
