@@ -5,8 +5,8 @@ use crate::runtime::{self, net::Gather, sync::Budget};
 use std::{cell::RefCell, io, time::Duration};
 
 const SPARES_MAX: usize = 256;
-/// The kernel takes well under 100 µs over this much.
-const SLICE_BYTES: usize = 128 << 10;
+/// The kernel takes under 100 µs over this much, even if a hypervisor has to find pages for it.
+const SLICE_BYTES: usize = 32 << 10;
 /// After this long, a reply stops referring to the cache and keeps a copy.
 const REFERENCE_TIME_MAX: Duration = Duration::from_millis(250);
 
