@@ -6,7 +6,7 @@ use super::{
     extents::Lease,
     format::{Described, Extent, Located, Payload, ReplicaId},
     gate::Priority,
-    gather::{Piece, is_open_failure},
+    gather::{Piece, fitting, is_open_failure},
     index::{ReplicaIndex, Run},
 };
 use crate::{
@@ -151,13 +151,8 @@ impl Store {
         places.sort_unstable_by_key(|(_, extent, located)| (extent.id, located.offset));
         let (mut rest, chunk_bytes) = (&places[..], (self.options.cold_bytes / 16).min(CHUNK_BYTES_MAX));
         while !rest.is_empty() {
-            let mut bytes = 0;
-            let fits = |(.., located): &&Place| {
-                bytes += located.batch.payload.bytes as usize;
-                bytes <= chunk_bytes
-            };
             let chunk;
-            (chunk, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            (chunk, rest) = rest.split_at(fitting(rest, chunk_bytes, |(.., at)| at.batch.payload.bytes as usize));
             if self.check_batches(chunk, priority, &mut visit).await?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }

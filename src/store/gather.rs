@@ -171,6 +171,16 @@ impl Run {
     }
 }
 
+/// How many of the first `items` fit in `bytes_max`; at least one.
+pub(super) fn fitting<T>(items: &[T], bytes_max: usize, size: impl Fn(&T) -> usize) -> usize {
+    let mut bytes = 0;
+    let fits = |item: &&T| {
+        bytes += size(item);
+        bytes <= bytes_max
+    };
+    items.iter().take_while(fits).count().max(1)
+}
+
 /// Unlike a failed read, it says nothing about what the disk holds.
 pub(super) fn is_open_failure(error: &StoreError) -> bool {
     matches!(error, StoreError::Io { action: "open", .. })

@@ -10,7 +10,7 @@ use crate::{
         Store, StoreError,
         format::{Described, Located, ReplicaId, Summary},
         gate::Priority,
-        gather::{Gathered, Piece, is_open_failure},
+        gather::{Gathered, Piece, fitting, is_open_failure},
         index::Run,
     },
     types::Offset,
@@ -160,12 +160,7 @@ impl Pass<'_> {
         let sealed = self.store.state.borrow().log.extent_start().entry;
         self.store.until_written(sealed).await;
         while !sources.is_empty() {
-            let mut bytes = 0;
-            let fits = |source: &&Source| {
-                bytes += source.memory_bytes();
-                bytes <= self.window_bytes()
-            };
-            let (now, later) = sources.split_at(sources.iter().take_while(fits).count().max(1));
+            let (now, later) = sources.split_at(fitting(sources, self.window_bytes(), Source::memory_bytes));
             if self.copy_window(now, filter).await?.is_break() {
                 break;
             }
@@ -302,12 +297,8 @@ impl Window {
     /// The next batch, and whether its bytes are what the disk holds. Only a run that is larger than a window takes more than one read.
     async fn next(&mut self, pass: &Pass<'_>) -> Result<(Described, &[u8], bool), StoreError> {
         if self.next == self.read_to {
-            let (rest, mut bytes) = (&self.batches[self.next..], 0);
-            let fits = |(_, piece): &&(Located, Piece)| {
-                bytes += piece.range.len();
-                bytes <= pass.window_bytes()
-            };
-            let count = rest.iter().take_while(fits).count().max(1);
+            let rest = &self.batches[self.next..];
+            let count = fitting(rest, pass.window_bytes(), |(_, piece)| piece.range.len());
             let pieces: Vec<_> = rest[..count].iter().map(|(_, piece)| piece.clone()).collect();
             self.bytes = Vec::new();
             let Gathered { bytes, failure } = pass.store.gather(&pieces, pass.priority).await;
