@@ -205,12 +205,15 @@ impl Partition {
                     record.value_crc.is_none() || self.may_be_superseded(record, offset),
                     "compaction: {key} has lost the newest value of a key, at {offset}"
                 );
-                let lag_ms = self.retention.compaction_lag_ms.filter(|lag_ms| *lag_ms > 0);
-                let is_old = lag_ms.is_none_or(|lag_ms| record.timestamp + lag_ms <= clock_ms);
+                let is_old = self.is_past_lag(record, clock_ms);
                 assert!(is_old, "compaction: {key} has lost the record at {offset} within the lag");
             }
         }
         number
+    }
+
+    fn is_past_lag(&self, record: &Keyed, clock_ms: i64) -> bool {
+        self.retention.compaction_lag_ms.is_none_or(|lag_ms| lag_ms == 0 || record.timestamp + lag_ms <= clock_ms)
     }
 
     /// A batch with an unknown outcome may be anywhere.
@@ -250,7 +253,8 @@ impl Partition {
                     (&self.sent[number], |time| retention.ms.is_some_and(|ms| time + ms <= clock_ms));
                 // Compaction may have removed the records that were too young.
                 let is_gone = |(at, record): (i64, &Keyed)| {
-                    is_old(record.timestamp) || record.value_crc.is_none() || self.may_be_superseded(record, at)
+                    let is_obsolete = record.value_crc.is_none() || self.may_be_superseded(record, at);
+                    is_old(record.timestamp) || is_obsolete && self.is_past_lag(record, clock_ms)
                 };
                 is_old(header.max_timestamp)
                     || !records.is_empty() && (offset..).zip(records).all(is_gone)

@@ -10,7 +10,8 @@ use crate::{
 use kafka_protocol::{
     ResponseError,
     messages::{
-        CreateTopicsRequest, FetchRequest, MetadataRequest, ProduceRequest, TopicName,
+        AlterReplicaLogDirsRequest, CreateTopicsRequest, FetchRequest, MetadataRequest, ProduceRequest, TopicName,
+        alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
         create_topics_request::{CreatableReplicaAssignment, CreatableTopic},
         fetch_request::{FetchPartition, FetchTopic},
         produce_request::{PartitionProduceData, TopicProduceData},
@@ -27,6 +28,9 @@ use penstock::{
 };
 use std::{path::Path, time::Duration};
 
+const FIRST_DIR: &str = "/var/penstock";
+const SECOND_DIR: &str = "/var/second";
+const TOMBSTONE: u8 = 0;
 const VALUE_BYTES: usize = 3000;
 const SCRUB_PERIOD: Duration = Duration::from_secs(5);
 
@@ -117,6 +121,16 @@ impl Rig {
         seconds(7).await;
     }
 
+    /// Several extents lie between the value of key 1 and its tombstone, which shares a batch with the value of key 60.
+    async fn delete_first_key(&self) {
+        for key in 1..60 {
+            assert_eq!(self.write_keyed(&[(key, true)]).await, None);
+        }
+        assert_eq!(self.write_keyed(&[(1, false), (60, true)]).await, None);
+        assert_eq!(self.write_keyed(&[(61, true)]).await, None);
+        seconds(7).await;
+    }
+
     /// The byte of each record that a broker serves, or the first error.
     async fn read(&self, id: usize) -> Result<Vec<u8>, ResponseError> {
         let (connection, mut bytes) = (self.connect(id).await, Vec::new());
@@ -153,15 +167,19 @@ impl Rig {
 
     /// Cuts a broker's power, and gives the byte of each value on its disk, which must all be sound.
     async fn stored(&self, id: usize) -> Vec<u8> {
+        self.stored_in(id, FIRST_DIR).await
+    }
+
+    async fn stored_in(&self, id: usize, dir: &'static str) -> Vec<u8> {
         self.host(id).cut_power();
         let verify = async move {
-            let (directory, mut bytes) =
-                (StoppedDirectory::open(Path::new("/var/penstock")).await.unwrap(), Vec::new());
+            let (directory, mut bytes) = (StoppedDirectory::open(Path::new(dir)).await.unwrap(), Vec::new());
             for number in 0..directory.stores {
                 let take = |_, finding: Finding<'_>| match finding {
                     Finding::Sound(_, batch) => {
                         let records = batch::records(batch).unwrap();
-                        bytes.extend(records.iter().filter_map(|record| Some((record.offset, record.value?[0]))));
+                        bytes
+                            .extend(records.iter().map(|it| (it.offset, it.value.map_or(TOMBSTONE, |value| value[0]))));
                     }
                     Finding::Flawed(flaw) => panic!("broker {id} still has {flaw:?}"),
                 };
@@ -249,6 +267,8 @@ fn on_compacted_rigs(eager: &'static [usize], test: impl AsyncFn(Rig) + Copy + '
             ("log.cleaner.delete.retention.ms", "0"),
             ("log.cleaner.backoff.ms", "500"),
             ("log.roll.ms", "1000"),
+            ("log.dirs", "/var/penstock,/var/second"),
+            ("replica.alter.log.dirs.io.max.bytes.per.second", "4000"),
         ]
     };
     (0..4).for_each(|seed| sim::run(seed, async move |sim| test(Rig::start(&sim, settings).await).await));
@@ -257,17 +277,12 @@ fn on_compacted_rigs(eager: &'static [usize], test: impl AsyncFn(Rig) + Copy + '
 #[test]
 fn a_damaged_tombstone_that_the_others_have_dropped_still_deletes_its_key() {
     on_compacted_rigs(&[0, 1, 2], async |mut rig| {
-        assert_eq!(rig.write_keyed(&[(1, true)]).await, None);
-        // Several extents lie between the value and its tombstone.
-        for key in 2..60 {
-            assert_eq!(rig.write_keyed(&[(key, true)]).await, None);
-        }
-        assert_eq!(rig.write_keyed(&[(1, false), (60, true)]).await, None);
-        assert_eq!(rig.write_keyed(&[(61, true)]).await, None);
-        seconds(7).await;
+        rig.delete_first_key().await;
         rig.host(0).cut_power();
         rig.rot(0, 60);
         seconds(30).await;
+        assert_eq!(rig.stored(1).await, Vec::from_iter(2..=61));
+        rig.restart(1);
         for _ in 0..3 {
             rig.restart(0);
             runtime::sleep(Duration::from_millis(within(0..=1500) as u64)).await;
@@ -279,13 +294,28 @@ fn a_damaged_tombstone_that_the_others_have_dropped_still_deletes_its_key() {
 }
 
 #[test]
+fn a_move_that_has_copied_a_value_does_not_keep_it_when_a_repair_takes_its_tombstone() {
+    on_compacted_rigs(&[1, 2], async |rig| {
+        rig.delete_first_key().await;
+        let topic = AlterReplicaLogDirTopic::default().with_name(topic()).with_partitions(vec![0]);
+        let dir = AlterReplicaLogDir::default().with_path(SECOND_DIR.into()).with_topics(vec![topic]);
+        let (connection, request) = (rig.connect(0).await, AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]));
+        assert_eq!(connection.send_version(&request, 2).unwrap().await.unwrap().results[0].partitions[0].error_code, 0);
+        seconds(20).await;
+        rig.rot(0, 60);
+        seconds(120).await;
+        assert_eq!(rig.stored_in(0, SECOND_DIR).await, Vec::from_iter(2..=61));
+    });
+}
+
+#[test]
 fn a_copy_from_a_replica_that_has_compacted_less_brings_no_key_back() {
     on_compacted_rigs(&[0], async |mut rig| {
         for records in [&[(1, true), (2, true)][..], &[(1, false)], &[(3, true)]] {
             assert_eq!(rig.write_keyed(records).await, None);
         }
         seconds(30).await;
-        assert_eq!(rig.stored(1).await, [1, 2, 3]);
+        assert_eq!(rig.stored(1).await, [1, 2, TOMBSTONE, 3]);
         assert_eq!(rig.stored(0).await, [2, 3]);
         rig.rot(0, 2);
         (0..2).for_each(|id| rig.restart(id));

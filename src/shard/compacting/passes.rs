@@ -140,7 +140,7 @@ impl<'a> Compactor<'a> {
             return self.agenda.add(key);
         }
         if self.warnings.allows() {
-            tracing::error!("Cannot compact {}, and will try again later: {error}", self.shard.name_of(key));
+            tracing::warn!("Cannot compact {}, and will try again later: {error}", self.shard.name_of(key));
         }
         let now_ms = runtime::wall_clock_ms();
         self.schedule.rest(key, now_ms + millis(REST_MIN.max(began.elapsed() * REST_PER_ATTEMPT)), now_ms);

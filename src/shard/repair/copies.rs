@@ -87,21 +87,30 @@ impl Patient<'_> {
         Ok(Copy::Equivalent(copy.into(), compaction.ok_or(Prognosis::Awaited)?))
     }
 
-    /// Tells compaction of an equivalent copy that is about to be installed. False if it may no longer be.
-    pub(super) fn admit(&self, offsets: &Range<Offset>, theirs: Compaction, goal: Option<Offset>) -> bool {
+    /// Tells compaction of an equivalent copy that is about to be installed, and gives the end of the tombstones that it
+    /// may lack. `None` if it may no longer be installed.
+    pub(super) fn admit(&self, offsets: &Range<Offset>, theirs: Compaction, goal: Option<Offset>) -> Option<Offset> {
         let admit = |partition: &mut Partition| {
             let own = &mut partition.replica.history.compaction;
             let is_safe =
                 keeps_keys_deleted(own, offsets, theirs, goal) && own.reopen(theirs.cleaned.max(offsets.start));
-            if is_safe {
+            is_safe.then(|| {
                 let purged = if theirs.purged > offsets.start { theirs.purged.min(offsets.end) } else { Offset(0) };
                 own.will_remove(theirs.holes_end, purged);
-                partition.leader().into_iter().for_each(|leader| leader.will_purge(purged));
-                self.shard.commit(self.key, partition, None);
-            }
-            is_safe
+                purged
+            })
         };
-        self.with(admit) == Some(true)
+        self.with(admit)?
+    }
+
+    /// Tombstones below `purged` have just gone, perhaps in one step with their values. So whoever is copying this
+    /// replica, and may have such a value already, begins again.
+    pub(super) fn has_purged(&self, purged: Offset) {
+        self.with(|partition| {
+            self.shard.note_cut(self.key, Offset(0));
+            partition.leader().into_iter().for_each(|leader| leader.will_purge(purged));
+            self.shard.commit(self.key, partition, None);
+        });
     }
 
     /// The partition's other replicas, those in sync first.

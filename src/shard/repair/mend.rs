@@ -7,11 +7,18 @@ use super::{
     sweep::{Swath, Sweep},
 };
 use crate::{
+    runtime,
     store::{Finding, Flaw, FlawKind, Prognosis, Revision, Spot, Store, Stored},
     types::Offset,
 };
 use bytes::Bytes;
-use std::ops::{ControlFlow, Range};
+use std::{
+    ops::{ControlFlow, Range},
+    time::Duration,
+};
+
+/// A pass holds the cleaner's turn, so it begins no run after this long.
+const PASS_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// One run to rewrite.
 pub(super) struct Job<'a> {
@@ -20,31 +27,38 @@ pub(super) struct Job<'a> {
     mended: Vec<Range<Offset>>,
     /// The damage that the new run has too.
     carried: Vec<Spot>,
+    /// The end of the tombstones that the new run may lack.
+    purged: Offset,
     sweep: Option<Sweep>,
     swath: Option<Swath>,
 }
 
 pub(super) async fn mend(store: &Store, jobs: Vec<Job<'_>>, sweeps: &mut Sweeps, peers: &mut Peers<'_>) {
-    let (mut pass, mut rewritten) = (store.begin_pass().await, Vec::new());
+    let (mut pass, mut rewritten) = (store.begin_pass().await, Vec::<Job<'_>>::new());
+    let began = runtime::now();
     for mut job in jobs {
         let (replica, run) = (job.patient.id(), job.run.clone());
         if let Some(sweep) = job.sweep {
-            let Some(swath) = job.patient.fetch_swath(&run, sweep, peers).await else { continue };
-            job.swath = Some(swath);
+            let sweep = sweeps.entry(replica).insert_entry(sweep).into_mut();
+            let Some((swath, purged)) = job.patient.fetch_swath(&run, sweep, peers).await else { continue };
+            (job.swath, job.purged) = (Some(swath), purged);
         }
         match pass.rewrite(replica, run.clone(), async |found: Stored<'_>| job.revise(found, peers).await).await {
             Ok(reached) => rewritten.extend((reached >= run.end).then_some(job)),
             Err(error) => return tracing::debug!("Cannot mend {}: {error}", job.patient.name()),
         }
-        if pass.is_full() {
+        if pass.is_full() || began.elapsed() > PASS_TIME_MAX {
             break;
         }
     }
-    let Ok(skipped) = pass.install().await else { return };
+    let tell_copiers = |_: &[_]| {
+        rewritten.iter().filter(|job| job.purged > Offset(0)).for_each(|job| job.patient.has_purged(job.purged));
+    };
+    let Ok(skipped) = pass.install_with(tell_copiers).await else { return };
     rewritten.retain(|job| !skipped.contains(&job.patient.id()));
     for Job { patient, mended, carried, swath, .. } in rewritten {
-        if let Some(swath) = swath {
-            sweeps.insert(patient.id(), swath.then);
+        if let Some((swath, sweep)) = swath.zip(sweeps.get_mut(&patient.id())) {
+            sweep.pass(&swath);
             store.hasten_repair(patient.id());
         }
         carried.into_iter().for_each(|spot| store.confirm_damage(patient.id(), spot));
@@ -60,7 +74,7 @@ impl<'a> Job<'a> {
         // Any rewrite mends a list.
         let lists = flaws.iter().filter(|flaw| flaw.kind == FlawKind::RebuiltList);
         let mended = lists.map(|flaw| flaw.offsets.clone()).collect();
-        Self { patient, run, mended, carried: Vec::new(), sweep, swath: None }
+        Self { patient, run, mended, carried: Vec::new(), purged: Offset(0), sweep, swath: None }
     }
 
     async fn revise(&mut self, found: Stored<'_>, peers: &mut Peers<'_>) -> Revision {
@@ -109,7 +123,10 @@ impl<'a> Job<'a> {
         let batches =
             match patient.fetch(Some(&flaw).filter(|flaw| flaw.offsets == *offsets)?, None, peers).await.ok()? {
                 Copy::Exact(batch) => batch,
-                Copy::Equivalent(batches, compaction) => patient.admit(offsets, compaction, None).then_some(batches)?,
+                Copy::Equivalent(batches, compaction) => {
+                    self.purged = self.purged.max(patient.admit(offsets, compaction, None)?);
+                    batches
+                }
             };
         self.note_mended(offsets);
         Some(batches)

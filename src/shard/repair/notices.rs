@@ -33,8 +33,8 @@ impl Patient<'_> {
                      election"
                 ),
                 Prognosis::Outpaced => tracing::warn!(
-                    "{what}, and the other replicas have compacted them otherwise. This broker takes their version of \
-                     all offsets up to there, and leaves the leadership to them meanwhile"
+                    "{what}, and the other replicas have compacted them otherwise. This broker leaves the \
+                     leadership to them until it has a version that brings no deleted key back"
                 ),
                 Prognosis::Lost => tracing::error!(
                     "{what}, and no replica has a good copy. Reading them gives CORRUPT_MESSAGE. Move consumers on to \
@@ -42,6 +42,14 @@ impl Patient<'_> {
                 ),
             }
         }
+    }
+
+    pub(super) fn announce_stuck(&self, end: Offset) {
+        tracing::error!(
+            "Cannot mend {}: no other replica gives a copy that is compacted up to offset {end}. If they are all \
+             online, reassign the partition without this broker, and then add it again",
+            self.name()
+        );
     }
 
     pub(super) fn announce_mended(&self, offsets: &Range<Offset>) {

@@ -6,11 +6,15 @@
 use super::{Patient, copies::Copy, peers::Peers};
 use crate::{
     batch,
+    runtime::{self, Instant},
     store::{Flaw, FlawKind},
     types::Offset,
 };
 use bytes::Bytes;
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
+
+/// After this long with no progress, the operator is told.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
 pub(super) struct Sweep {
@@ -19,6 +23,8 @@ pub(super) struct Sweep {
     reached: Offset,
     /// Of the replica's compaction. Any other may have brought values back.
     revision: u32,
+    /// `None` once the operator has been told.
+    stuck_at: Option<Instant>,
 }
 
 /// Another replica's version of some offsets, up to the end of a run at most.
@@ -26,8 +32,6 @@ pub(super) struct Swath {
     pub offsets: Range<Offset>,
     /// Those that have yet to be handed out.
     batches: Bytes,
-    /// Holds once the run is installed.
-    pub then: Sweep,
 }
 
 impl Patient<'_> {
@@ -35,25 +39,39 @@ impl Patient<'_> {
     pub(super) fn plan_sweep(&self, goal: Offset, earlier: Option<Sweep>) -> Option<(Range<Offset>, Sweep)> {
         let (log_start, revision) = self.with(|partition| partition.replica.log_start()).zip(self.revision())?;
         let holds = |sweep: &Sweep| sweep.revision == revision && sweep.reached < goal && goal <= sweep.goal;
-        let sweep = earlier.filter(holds).unwrap_or(Sweep { goal, reached: Offset(0), revision });
+        let fresh = Sweep { goal, reached: Offset(0), revision, stuck_at: Some(runtime::now() + PATIENCE) };
+        let sweep = earlier.filter(holds).unwrap_or(fresh);
         Some((self.store.run_after(self.id(), sweep.reached.max(log_start))?, sweep))
     }
 
-    /// The rewrite of `run` must begin before anything else happens.
-    pub(super) async fn fetch_swath(&self, run: &Range<Offset>, sweep: Sweep, peers: &mut Peers<'_>) -> Option<Swath> {
+    /// With the end of the tombstones that it may lack. The rewrite of `run` must begin before anything else happens.
+    pub(super) async fn fetch_swath(
+        &self,
+        run: &Range<Offset>,
+        sweep: &mut Sweep,
+        peers: &mut Peers<'_>,
+    ) -> Option<(Swath, Offset)> {
         let offsets = sweep.reached..run.end.min(sweep.goal);
         let whole = Flaw { offsets: offsets.clone(), kind: FlawKind::LostList, path: Default::default(), at: 0 };
         let Ok(Copy::Equivalent(batches, compaction)) = self.fetch(&whole, Some(sweep.goal), peers).await else {
+            sweep.stuck_at.take_if(|at| *at <= runtime::now()).inspect(|_| self.announce_stuck(sweep.goal));
             return None;
         };
-        if self.revision() != Some(sweep.revision) || !self.admit(&offsets, compaction, Some(sweep.goal)) {
-            return None;
-        }
-        Some(Swath { then: Sweep { reached: offsets.end, revision: self.revision()?, ..sweep }, offsets, batches })
+        self.revision().filter(|revision| *revision == sweep.revision)?;
+        let purged = self.admit(&offsets, compaction, Some(sweep.goal))?;
+        sweep.revision = self.revision()?;
+        Some((Swath { offsets, batches }, purged))
     }
 
     fn revision(&self) -> Option<u32> {
         self.with(|partition| partition.replica.history.compaction.revision())
+    }
+}
+
+impl Sweep {
+    /// For a swath that has been installed.
+    pub fn pass(&mut self, swath: &Swath) {
+        (self.reached, self.stuck_at) = (swath.offsets.end, Some(runtime::now() + PATIENCE));
     }
 }
 
