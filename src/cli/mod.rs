@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod node;
 mod quorum;
 mod serve;
 mod store;

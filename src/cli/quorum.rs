@@ -1,10 +1,10 @@
 //! `penstock quorum`: looking at a stopped controller's metadata log, and recovering from it.
 
-use crate::config::Settings;
+use super::node::Node;
 use crate::quorum::Survivor;
 use crate::runtime;
+use std::error::Error;
 use std::io::{self, Write};
-use std::{error::Error, path::PathBuf};
 
 const WARNING: &str = "
 This makes the node the only voter, with the log above. Whatever only the other voters knew is lost:
@@ -26,19 +26,9 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Node {
-    /// The settings that the node is served with
-    #[arg(value_name = "server.properties")]
-    file: Option<PathBuf>,
-    /// A setting that beats the file's; may be repeated
-    #[arg(long = "override", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-}
-
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     let (Command::Inspect(node) | Command::Recover { node, .. }) = &command;
-    let (settings, _) = Settings::load(node.file.as_deref(), &node.overrides)?;
+    let settings = node.load()?;
     runtime::block_on(async {
         let survivor = Survivor::open(&settings).await?;
         write!(io::stdout(), "{}", survivor.inspect())?;

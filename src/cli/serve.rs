@@ -1,30 +1,21 @@
 //! `penstock serve`.
 
-use crate::config::{self, Notice, Overrides, Settings, Source};
+use super::node::Node;
+use crate::config::{self, Overrides, Settings, Source};
 use crate::{host, server};
-use std::{error::Error, io::Write, path::PathBuf};
+use std::{error::Error, io::Write};
 
 #[derive(Default, clap::Args)]
 pub struct Args {
-    /// Settings, in the format and under the names of Kafka's server.properties
-    #[arg(value_name = "server.properties")]
-    file: Option<PathBuf>,
-    /// A setting that beats the file's; may be repeated
-    #[arg(long = "override", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
+    #[command(flatten)]
+    node: Node,
     /// Check the settings, print them as they were understood, and exit
     #[arg(long)]
     check: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let (mut settings, notices) = Settings::load(args.file.as_deref(), &args.overrides)?;
-    for notice in notices {
-        match notice {
-            Notice::Ignored(_) => tracing::info!("{notice}"),
-            _ => tracing::warn!("{notice}"),
-        }
-    }
+    let mut settings = args.node.load()?;
     if args.check {
         return Ok(print_given(&settings)?);
     }
