@@ -1,9 +1,15 @@
 //! What the machine, and the cgroup that we run in, allow. Read at start; the simulator never calls it.
 
 mod cgroup;
+mod drive;
+mod files;
 mod limits;
+mod mounts;
 
+pub use drive::Drive;
+pub use files::{NotARoot, Root};
 pub use limits::{LowLimit, raise_limits};
+pub use mounts::{Mount, resolve};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
