@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod host;
 mod node;
 mod quorum;
 mod serve;
@@ -27,6 +28,10 @@ struct Cli {
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Args),
+    /// Check that this host suits a node with these settings, and say what to change
+    Doctor(host::doctor::Args),
+    /// Show, make or undo the changes to the kernel's settings that suit a node
+    Tune(host::tune::Args),
     /// Run a trial cluster on this machine until Ctrl-C
     Cluster(cluster::Args),
     /// Inspect a stopped controller's metadata log, or recover a lost quorum from it
@@ -42,7 +47,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.log_level);
     match run(cli.command.unwrap_or_else(|| Command::Serve(serve::Args::default()))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             eprintln!("error: {error}");
             if error.is::<store::DamageFound>() { store::DamageFound::STATUS.into() } else { ExitCode::FAILURE }
@@ -50,14 +55,17 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<(), Box<dyn Error>> {
+fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     match command {
-        Command::Serve(args) => serve::run(args),
-        Command::Cluster(args) => cluster::run(args),
-        Command::Quorum(command) => quorum::run(command),
-        Command::Store(args) => store::run(args),
-        Command::Bench(args) => bench::run(*args),
+        Command::Serve(args) => serve::run(args)?,
+        Command::Doctor(args) => return host::doctor::run(args),
+        Command::Tune(args) => host::tune::run(args)?,
+        Command::Cluster(args) => cluster::run(args)?,
+        Command::Quorum(command) => quorum::run(command)?,
+        Command::Store(args) => store::run(args)?,
+        Command::Bench(args) => bench::run(*args)?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn start_logging(level: LevelFilter) {

@@ -18,6 +18,11 @@ pub struct QuorumAddress {
 }
 
 impl QuorumAddress {
+    /// Whether it stands for the controller with this id and advertised address, as far as can be told without asking.
+    pub fn names(&self, id: BrokerId, host: &str, port: u16) -> bool {
+        self.id.map_or_else(|| self.host == host && self.port == port, |own| own == id)
+    }
+
     pub(super) fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }

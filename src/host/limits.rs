@@ -2,8 +2,10 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+/// What each listener asks for. The kernel cuts it to `net.core.somaxconn`.
+pub const LISTEN_BACKLOG: u16 = 4096;
 /// glommio does not start with less.
-const LOCKED_BYTES_MIN: u64 = 512 << 10;
+pub(super) const LOCKED_BYTES_MIN: u64 = 512 << 10;
 /// The control thread's rings, the listeners, the locks and the metadata log.
 const CONTROL_FILES: u64 = 24;
 /// A shard's rings, and the files that its store writes.
@@ -35,7 +37,15 @@ pub fn raise_limits(shards: usize, directories: usize, has_peers: bool) -> Resul
     if locked_bytes < LOCKED_BYTES_MIN {
         return Err(LowLimit::LockedMemory(locked_bytes));
     }
-    let limit = raise(Resource::Nofile);
+    connections_within(raise(Resource::Nofile), shards, directories, has_peers)
+}
+
+pub(super) fn connections_within(
+    limit: u64,
+    shards: usize,
+    directories: usize,
+    has_peers: bool,
+) -> Result<usize, LowLimit> {
     // Each further directory may add a store.
     let stores = (shards + directories - 1) as u64;
     let [needed, wanted] = [SHARD_FILES_MIN, SHARD_FILES_MAX].map(|each| CONTROL_FILES + each * stores);
@@ -47,7 +57,7 @@ pub fn raise_limits(shards: usize, directories: usize, has_peers: bool) -> Resul
 }
 
 /// Raises a soft limit to the hard one, and gives the limit now in force.
-fn raise(resource: Resource) -> u64 {
+pub(super) fn raise(resource: Resource) -> u64 {
     let Rlimit { current, maximum } = getrlimit(resource);
     let raised = setrlimit(resource, Rlimit { current: maximum, maximum }).is_ok();
     if raised { maximum } else { current }.unwrap_or(u64::MAX)

@@ -1,15 +1,25 @@
-//! What the machine, and the cgroup that we run in, allow. Read at start; the simulator never calls it.
+//! What the machine, and the cgroup that we run in, allow, and how well they suit a broker.
+//! Read at start, and by `doctor` and `tune`; the simulator never calls it.
 
 mod cgroup;
+mod checks;
 mod drive;
 mod files;
+mod finding;
 mod limits;
 mod mounts;
+mod needs;
+mod topology;
+mod tuning;
 
+pub use checks::{examine, examine_tunables};
 pub use drive::Drive;
 pub use files::{NotARoot, Root};
-pub use limits::{LowLimit, raise_limits};
+pub use finding::{Change, Finding, Status};
+pub use limits::{LISTEN_BACKLOG, LowLimit, raise_limits};
 pub use mounts::{Mount, resolve};
+pub use needs::Needs;
+pub use tuning::{Journal, Outcome, TuningError};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 

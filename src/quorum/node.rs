@@ -85,7 +85,7 @@ impl Node {
     }
 
     pub fn is_own(&self, listed: &QuorumAddress) -> bool {
-        listed.id.map_or_else(|| address_of(listed) == self.advertised.address, |id| id == self.id)
+        listed.names(self.id, &self.advertised.address.host, self.advertised.address.port)
     }
 
     pub fn endpoint(&self) -> Endpoint {

@@ -14,6 +14,7 @@ mod damage;
 mod disks;
 mod fetch;
 mod groups;
+mod host;
 mod independent_client;
 mod layering;
 mod moving;

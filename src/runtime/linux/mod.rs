@@ -20,6 +20,7 @@ use super::{
     sync::Budget,
     timers::{TimerId, Timers},
 };
+use crate::host::LISTEN_BACKLOG;
 use futures_util::future::LocalBoxFuture;
 use rustix::{fs::FlockOperation, time::ClockId};
 use socket2::{Domain, SockRef, Socket, Type};
@@ -33,8 +34,6 @@ use std::{
     sync::Arc,
     task::Waker,
 };
-
-const BACKLOG: i32 = 4096;
 
 struct Linux {
     ring: RefCell<ring::Ring>,
@@ -137,7 +136,7 @@ impl Platform for Linux {
         socket.set_reuse_address(true)?;
         socket.set_keepalive(true)?;
         socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
+        socket.listen(LISTEN_BACKLOG.into())?;
         let bound = socket.local_addr()?.as_socket().expect("a TCP address");
         Ok((socket.into_raw_fd(), bound))
     }
