@@ -59,11 +59,7 @@ impl Journal {
 
     /// One that fails does not stop the others.
     pub fn apply(mut self, changes: Vec<Change>) -> Result<Vec<(Change, Outcome)>, TuningError> {
-        // Where somebody has overwritten an earlier change, their value is the one to go back to.
-        let overwritten =
-            |new: &&Change| self.changes.iter().rfind(|old| old.file == new.file).is_some_and(|old| old.to != new.from);
-        let overwritten = Vec::from_iter(changes.iter().filter(overwritten).map(|new| &new.file));
-        self.changes.retain(|old| !overwritten.contains(&&old.file));
+        changes.iter().for_each(|new| self.forget_lapsed(&new.file, &new.from));
         self.save(&[&self.changes[..], &changes].concat())?;
 
         let outcomes = Vec::from_iter(changes.into_iter().map(|change| {
@@ -87,6 +83,7 @@ impl Journal {
             let back = Change { file: change.file.clone(), from: change.to.clone(), to: change.from.clone() };
             let outcome = match files::setting(&back.file) {
                 Some(now) if now == back.from => self.make(&back),
+                Some(now) if now == back.to => Outcome::Skipped("it has that value already".into()),
                 Some(now) => Outcome::Skipped(format!("it has been set to {now} since")),
                 None => Outcome::Skipped("the file is gone".into()),
             };
@@ -97,6 +94,14 @@ impl Journal {
         }
         self.save(&left)?;
         Ok(outcomes)
+    }
+
+    /// Keeps a file's changes up to the one that gave it the value it has `now`. Any later one was overwritten, or its
+    /// run was killed before the write. If none gave it that value, somebody else did, and it is the one to go back to.
+    fn forget_lapsed(&mut self, file: &Path, now: &str) {
+        let in_force = self.changes.iter().rposition(|old| old.file == file && old.to == now);
+        let later = self.changes.split_off(in_force.map_or(0, |at| at + 1));
+        self.changes.extend(later.into_iter().filter(|old| old.file != file));
     }
 
     fn make(&self, change: &Change) -> Outcome {

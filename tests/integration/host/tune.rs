@@ -182,6 +182,26 @@ fn a_revert_goes_back_through_several_runs_but_not_over_an_operators_change() {
 }
 
 #[test]
+fn a_run_that_is_killed_before_its_write_loses_no_old_value() {
+    const SEND_MAX: &str = "proc/sys/net/core/wmem_max";
+    for is_run_again in [true, false] {
+        let mut machine = Machine::new();
+        for bytes in [1_000_000, 2_000_000] {
+            machine.broker.set(&format!("socket.send.buffer.bytes={bytes}"));
+            succeed(&machine, &["tune", "--apply"]);
+        }
+        // The second change is in the journal, and not in the kernel.
+        machine.set(SEND_MAX, "1000000");
+        if is_run_again {
+            succeed(&machine, &["tune", "--apply"]);
+        }
+        let output = succeed(&machine, &["tune", "--revert"]);
+        assert_eq!(machine.get(SEND_MAX), "212992");
+        assert_eq!(output.contains("(it has that value already)"), !is_run_again, "{output}");
+    }
+}
+
+#[test]
 fn a_link_out_of_the_copy_fails_that_change_alone_and_a_failed_revert_can_be_tried_again() {
     let machine = with_poor_sysctls();
     let (inside, outside) = (machine.root.join(BACKLOG), machine.broker.directory("outside"));
