@@ -10,6 +10,7 @@ use super::{
 use std::{
     fs::{self, File, TryLockError},
     io,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -42,7 +43,9 @@ pub struct Journal {
 impl Journal {
     pub fn open(root: &Root) -> Result<Self, TuningError> {
         let folder = root.join("run/penstock-tune");
-        let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
+        // Whoever can open the lock, even to read, can hold it against root.
+        let open_lock = |()| File::options().append(true).create(true).mode(0o600).open(folder.join("lock"));
+        let lock = fs::create_dir_all(&folder).and_then(open_lock);
         let lock = lock.map_err(at(&folder))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => TuningError::Busy,

@@ -237,6 +237,7 @@ fn nothing_is_changed_unless_it_can_be_remembered() {
     refuse(&machine, &["tune", "--apply"], "cannot use");
 
     let lock = File::open(machine.root.join("run/penstock-tune/lock")).unwrap();
+    assert_eq!(lock.metadata().unwrap().permissions().mode() & 0o077, 0);
     lock.lock().unwrap();
     refuse(&machine, &["tune", "--apply"], "another penstock tune is running");
 
