@@ -1,6 +1,6 @@
 //! `penstock doctor`.
 
-use super::{Host, headline};
+use super::{Host, headline, unless_closed};
 use crate::{
     host::{self, Finding, Status},
     runtime,
@@ -36,10 +36,10 @@ struct Report {
 pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     let findings = host::examine(&args.host.root()?, &args.host.needs()?, || runtime::block_on(async {}));
     let report = Report { status: findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Ok), findings };
-    match args.json {
-        true => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?,
-        false => print(&report.findings)?,
-    }
+    unless_closed(match args.json {
+        true => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?),
+        false => print(&report.findings),
+    })?;
     Ok(exit_status(report.status).into())
 }
 

@@ -9,7 +9,7 @@ use crate::{
     host::{Finding, Needs, NotARoot, Root},
     peer::Address,
 };
-use std::path::PathBuf;
+use std::{io, path::PathBuf};
 
 #[derive(clap::Args)]
 struct Host {
@@ -46,6 +46,11 @@ impl Host {
             zero_copy: settings.replica_zero_copy,
         })
     }
+}
+
+/// A reader such as `head` may leave early. The work is done by then, so the exit status still tells of that.
+fn unless_closed(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 fn headline(Finding { check, subject, found, .. }: &Finding) -> String {

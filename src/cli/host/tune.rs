@@ -1,10 +1,14 @@
 //! `penstock tune`.
 
-use super::{Host, headline};
+use super::{Host, headline, unless_closed};
 use crate::host::{self, Change, Finding, Journal, Outcome};
 use std::{
     error::Error,
-    io::{self, Write},
+    io::{
+        self,
+        ErrorKind::{PermissionDenied, ReadOnlyFilesystem},
+        Write,
+    },
 };
 
 const HELP: &str = "\
@@ -39,7 +43,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     }
     match journal {
         Some(journal) => report(&journal.apply(findings.into_iter().flat_map(|it| it.changes).collect())?, "made"),
-        None => Ok(print_plan(&findings)?),
+        None => Ok(unless_closed(print_plan(&findings))?),
     }
 }
 
@@ -57,23 +61,29 @@ fn print_plan(findings: &[Finding]) -> io::Result<()> {
 }
 
 fn report(outcomes: &[(Change, Outcome)], done: &str) -> Result<(), Box<dyn Error>> {
-    let (mut out, mut made, mut failed) = (io::stdout().lock(), 0, 0);
+    unless_closed(print_outcomes(outcomes, done))?;
+    let failure = |(_, outcome): &(_, Outcome)| match outcome {
+        Outcome::Failed(error) => Some(error.kind()),
+        _ => None,
+    };
+    let failures = Vec::from_iter(outcomes.iter().filter_map(failure));
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let is_denied = failures.iter().any(|kind| matches!(kind, PermissionDenied | ReadOnlyFilesystem));
+    let advice = if is_denied { "; they need root on the host itself, not in a container" } else { "" };
+    Err(format!("{} change(s) failed{advice}", failures.len()).into())
+}
+
+fn print_outcomes(outcomes: &[(Change, Outcome)], done: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
     for (change, outcome) in outcomes {
         match outcome {
-            Outcome::Made => {
-                made += 1;
-                writeln!(out, "{change}")?;
-            }
+            Outcome::Made => writeln!(out, "{change}")?,
             Outcome::Skipped(reason) => writeln!(out, "skipped {change} ({reason})")?,
-            Outcome::Failed(error) => {
-                failed += 1;
-                writeln!(out, "FAILED {change} ({error})")?;
-            }
+            Outcome::Failed(error) => writeln!(out, "FAILED {change} ({error})")?,
         }
     }
-    writeln!(out, "{made} change(s) {done}")?;
-    match failed {
-        0 => Ok(()),
-        _ => Err(format!("{failed} change(s) failed; they need root on the host itself, not in a container").into()),
-    }
+    let made = outcomes.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Made)).count();
+    writeln!(out, "{made} change(s) {done}")
 }

@@ -278,6 +278,16 @@ fn the_other_voters_are_timed_and_one_that_is_down_is_named() {
 }
 
 #[test]
+fn the_exit_status_outlives_a_reader_that_leaves_early() {
+    let machine = Machine::new();
+    machine.mount("flash", "259:1", "ext4", "rw,nobarrier");
+    for words in [&["doctor"][..], &["doctor", "--json"]] {
+        let run = machine.run_unread(words);
+        assert_eq!(run.status, 4, "{}", run.stderr);
+    }
+}
+
+#[test]
 fn it_reads_the_settings_as_serve_does() {
     let machine = Machine::new();
     let file = machine.broker.directory("server.properties");

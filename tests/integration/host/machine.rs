@@ -103,7 +103,19 @@ impl Machine {
     }
 
     pub fn run(&self, words: &[&str]) -> Run {
-        Run::of(self.broker.command(&[words, &["--root", self.root.to_str().unwrap()]].concat()))
+        Run::of(self.command(words))
+    }
+
+    /// As if piped into a `head` that has left.
+    pub fn run_unread(&self, words: &[&str]) -> Run {
+        let mut command = self.command(words);
+        let (_, unread) = std::io::pipe().unwrap();
+        command.stdout(unread);
+        Run::of(command)
+    }
+
+    fn command(&self, words: &[&str]) -> Command {
+        self.broker.command(&[words, &["--root", self.root.to_str().unwrap()]].concat())
     }
 
     pub fn set(&self, file: &str, text: &str) {

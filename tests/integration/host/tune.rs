@@ -210,7 +210,8 @@ fn a_link_out_of_the_copy_fails_that_change_alone_and_a_failed_revert_can_be_tri
         symlink(&outside, &inside).unwrap();
     };
     lead_out();
-    let output = refuse(&machine, &["tune", "--apply"], "1 change(s) failed");
+    let output = refuse(&machine, &["tune", "--apply"], "1 change(s) failed\n");
+    assert!(machine.run_unread(&["tune", "--apply"]).stderr.contains("1 change(s) failed"));
     assert!(output.contains("outside proc and sys"), "{output}");
     assert_eq!([machine.get(BACKLOG), machine.get(SLOW_START)], ["128", "0"]);
 
@@ -223,6 +224,15 @@ fn a_link_out_of_the_copy_fails_that_change_alone_and_a_failed_revert_can_be_tri
     fs::rename(&outside, &inside).unwrap();
     succeed(&machine, &["tune", "--revert"]);
     assert_eq!(machine.get(BACKLOG), "128");
+}
+
+#[test]
+fn a_reader_that_leaves_early_is_no_failure() {
+    let machine = with_poor_sysctls();
+    for (words, backlog) in [(&["tune"][..], "128"), (&["tune", "--apply"], "4096"), (&["tune", "--revert"], "128")] {
+        let run = machine.run_unread(words);
+        assert_eq!((run.status, &*machine.get(BACKLOG)), (0, backlog), "{}", run.stderr);
+    }
 }
 
 #[test]
