@@ -74,10 +74,11 @@ impl Check {
 
     /// A warning, unless there is nothing to change.
     pub fn tunes(&self, found: impl Into<String>, changes: impl IntoIterator<Item = Change>) -> Finding {
+        const RUN: &str = "Run penstock tune --apply with the same settings";
         let changes = Vec::from_iter(changes);
         let remedy = match &changes[..] {
-            [Change { file, to, .. }] => format!("Run penstock tune --apply, or write \"{to}\" to {}.", file.display()),
-            _ => format!("Run penstock tune --apply, which makes {} changes for this.", changes.len()),
+            [Change { file, to, .. }] => format!("{RUN}, or write \"{to}\" to {}.", file.display()),
+            _ => format!("{RUN}. It makes {} changes for this.", changes.len()),
         };
         let finding = self.warns_if(!changes.is_empty(), found, remedy);
         Finding { changes, ..finding }

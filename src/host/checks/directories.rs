@@ -2,7 +2,11 @@
 
 use super::{disks, in_time, sync_probe};
 use crate::host::{self, Drive, Finding, Mount, Needs, Root, Status, finding::Check};
-use std::{io, path::PathBuf, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 const TESTED_FILESYSTEMS: [&str; 2] = ["ext4", "xfs"];
 /// With these, a sync does not reach the medium.
@@ -39,18 +43,29 @@ struct Site {
     drive: Option<Drive>,
 }
 
+impl Site {
+    fn of(root: &Root, path: &Path) -> io::Result<Self> {
+        let (existing, rest) = host::resolve(path)?;
+        if let Some(link) = rest.iter().next().map(|name| existing.join(name)).filter(|next| next.is_symlink()) {
+            return Err(io::Error::other(format!("{} is a link to a path that does not exist", link.display())));
+        }
+        let mount = Mount::of(root, &existing);
+        let drive = mount.as_ref().and_then(|mount| Drive::with_number(root, mount.device));
+        let (is_made, is_volatile) = (rest.as_os_str().is_empty(), host::is_volatile(&existing));
+        Ok(Self { existing, is_made, is_volatile, mount, drive })
+    }
+
+    /// A missing directory that would be on the root file system is most likely mistyped, or on a disk not yet mounted.
+    fn is_in_doubt(&self) -> bool {
+        !self.is_made && self.mount.as_ref().is_some_and(|mount| mount.point == Path::new("/"))
+    }
+}
+
 impl Directory {
     pub fn all(root: &Root, needs: &Needs) -> Vec<Self> {
         let locate = |path: &PathBuf, holds_records| {
             let (root, asked) = (root.clone(), path.clone());
-            let site = in_time(move || {
-                let (existing, rest) = host::resolve(&asked)?;
-                let mount = Mount::of(&root, &existing);
-                let drive = mount.as_ref().and_then(|mount| Drive::with_number(&root, mount.device));
-                let (is_made, is_volatile) = (rest.as_os_str().is_empty(), host::is_volatile(&existing));
-                Ok(Site { existing, is_made, is_volatile, mount, drive })
-            });
-            Self { path: path.clone(), holds_records, site }
+            Self { path: path.clone(), holds_records, site: in_time(move || Site::of(&root, &asked)) }
         };
         let metadata = needs.metadata_dir.iter().filter(|path| !needs.log_dirs.contains(path));
         let logs = needs.log_dirs.iter().map(|path| locate(path, needs.is_broker));
@@ -61,11 +76,22 @@ impl Directory {
         self.site.as_ref().ok()?.drive.as_ref()
     }
 
-    pub fn hardware(&self) -> Vec<Drive> {
-        self.drive().map(Drive::hardware).unwrap_or_default()
+    pub fn drives_to_tune(&self) -> Vec<Drive> {
+        let site = self.site.as_ref().ok().filter(|site| !site.is_in_doubt());
+        site.and_then(|site| site.drive.as_ref()).map(Drive::hardware).unwrap_or_default()
     }
 
-    pub fn unreachable(&self) -> Option<Finding> {
+    /// Why it has no drives to tune, if that is for the operator to mend.
+    pub fn untuned(&self) -> Option<Finding> {
+        if !self.site.as_ref().is_ok_and(Site::is_in_doubt) {
+            return self.unreachable();
+        }
+        let found = "it does not exist yet, so the drive of the root file system is left alone";
+        let remedy = "Mount its disk or make the directory, and run this again.";
+        Some(FILESYSTEM.finds(Status::Note, found, remedy).about(self.path.display()))
+    }
+
+    fn unreachable(&self) -> Option<Finding> {
         let found = format!("cannot reach it: {}", self.site.as_ref().err()?);
         let remedy = "Correct the path, or the permissions of the folders above it, or repair its disk.";
         Some(FILESYSTEM.finds(Status::Failure, found, remedy).about(self.path.display()))

@@ -33,13 +33,13 @@ pub fn examine(root: &Root, needs: &Needs, start_runtime: impl FnOnce() -> io::R
 pub fn examine_tunables(root: &Root, needs: &Needs) -> Vec<Finding> {
     let directories = Directory::all(root, needs);
     let mut findings = kernel_settings(root, needs, &directories);
-    findings.extend(directories.iter().filter_map(Directory::unreachable));
+    findings.extend(directories.iter().filter_map(Directory::untuned));
     findings
 }
 
 fn kernel_settings(root: &Root, needs: &Needs, directories: &[Directory]) -> Vec<Finding> {
     let topology = Topology::read(root);
-    let mut drives = Vec::from_iter(directories.iter().flat_map(Directory::hardware));
+    let mut drives = Vec::from_iter(directories.iter().flat_map(Directory::drives_to_tune));
     drives.sort();
     drives.dedup();
     let mut findings = memory::check(root, needs, &topology);

@@ -3,7 +3,7 @@
 use super::machine::{HUGE_PAGES, Machine, NVME, Run, SDA, SDZ, SWAP, affinity, governor};
 use crate::harness::{Batch, Broker, Cluster};
 use serde_json::Value;
-use std::{collections::BTreeSet, fs, thread, time::Duration};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink, thread, time::Duration};
 
 const STATUSES: [&str; 4] = ["ok", "note", "warning", "failure"];
 /// These depend on the real host even with `--root`.
@@ -115,7 +115,7 @@ fn each_poor_kernel_setting_is_named_and_none_is_changed() {
     let swap = report.findings("swap")[0];
     let [found, why, remedy] = ["found", "why", "remedy"].map(|field| text(swap, field));
     assert!(plain.contains(&format!("WARN  swap: {found}\n        Why: {why}\n        Fix: {remedy}\n")), "{plain}");
-    assert!(remedy.ends_with("proc/sys/vm/swappiness."), "{remedy}");
+    assert!(remedy.contains("with the same settings") && remedy.ends_with("proc/sys/vm/swappiness."), "{remedy}");
 }
 
 #[test]
@@ -162,7 +162,8 @@ fn unsafe_and_unusable_directories_are_told_apart() {
     machine.mount("spinning", "8:0", "ext4", "rw,data=journal");
     machine.mount("remote", "0:50", "nfs4", "rw");
     fs::write(machine.broker.directory("file"), "").unwrap();
-    machine.broker.use_directories(&["flash", "spinning", "remote", "new/data", "file", "file/data"]);
+    symlink("nowhere", machine.broker.directory("link")).unwrap();
+    machine.broker.use_directories(&["flash", "spinning", "remote", "new/data", "file", "file/data", "link/data"]);
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     machine.broker.set(&format!("metadata.log.dir={}", memory.path().display()));
 
@@ -174,6 +175,7 @@ fn unsafe_and_unusable_directories_are_told_apart() {
     report.expect("direct-io", "ok", "new/data");
     report.expect("direct-io", "failure", "file failed: Not a directory");
     report.expect("filesystem", "failure", "file/data: cannot reach it");
+    report.expect("filesystem", "failure", "link is a link to a path that does not exist");
     report.expect("filesystem", "failure", "tmpfs");
     assert!(!machine.broker.directory("new").exists());
 }

@@ -1,6 +1,6 @@
 //! `penstock tune`, and the files in `tuning`.
 
-use super::machine::{ETH0_CARD, HUGE_PAGES, Machine, NVME, Run, SDA, SWAP, affinity, governor};
+use super::machine::{ETH0_CARD, HUGE_PAGES, Machine, NVME, Run, SDA, SDZ, SWAP, affinity, governor};
 use std::{
     collections::BTreeMap,
     fs::{self, File, Permissions},
@@ -105,6 +105,19 @@ fn store_rotational_decides_the_scheduler() {
     let mut machine = Machine::new();
     machine.broker.set("store.rotational=false");
     check(&machine, &[(format!("{SDA}/queue/scheduler"), "none")]);
+}
+
+#[test]
+fn a_missing_directory_does_not_get_the_systems_drive_tuned() {
+    let mut machine = Machine::new();
+    machine.set(&format!("{NVME}/queue/scheduler"), "none [kyber]");
+    machine.broker.use_directories(&["flash/new", "unmounted/data"]);
+    assert!(machine.run(&["tune"]).stderr.contains("unmounted/data): it does not exist yet"));
+    check(&machine, &[(format!("{NVME}/queue/scheduler"), "none")]);
+
+    machine.broker.use_directories(&["unmounted/data"]);
+    fs::create_dir_all(machine.broker.directory("unmounted/data")).unwrap();
+    check(&machine, &[(format!("{SDZ}/queue/scheduler"), "none"), (affinity(31), "0")]);
 }
 
 #[test]
