@@ -4,7 +4,10 @@ use super::{
     files::{self, Root},
     mounts::device_number,
 };
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 /// A hypervisor's disks say that they rotate whatever backs them. These are the buses and vendors that show one.
 const VIRTUAL_BUSES: [&str; 3] = ["/virtio", "/vbd-", "/VMBUS"];
@@ -41,9 +44,9 @@ impl Drive {
     }
 
     /// The devices at the bottom of a volume, or else this one.
-    pub(super) fn hardware(&self) -> Vec<Self> {
+    pub(super) fn hardware(&self) -> BTreeSet<Self> {
         match self.members() {
-            members if members.is_empty() => vec![self.clone()],
+            members if members.is_empty() => [self.clone()].into(),
             members => members.iter().flat_map(Self::hardware).collect(),
         }
     }
@@ -53,9 +56,11 @@ impl Drive {
         let (name, members) = (self.name(), self.members());
         let (level, model) = (self.attribute("md/level"), self.attribute("device/model"));
         let is_volume = self.path.join("dm").exists() && !self.attribute("dm/uuid").starts_with("mpath-");
+        // A thin or snapshot volume has several members even on one drive.
+        let is_spread = members.windows(2).any(|pair| pair[0].hardware() != pair[1].hardware());
         if !level.is_empty() {
             Some(format!("{name} is a {level} array"))
-        } else if is_volume && members.len() > 1 {
+        } else if is_volume && is_spread {
             Some(format!("{name} is a volume over {} devices", members.len()))
         } else if RAID_MODELS.iter().any(|word| model.contains(word)) {
             Some(format!("{name} is a RAID controller's volume ({model})"))

@@ -3,6 +3,7 @@
 use super::{disks, in_time, sync_probe};
 use crate::host::{self, Drive, Finding, Mount, Needs, Root, Status, finding::Check};
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
     time::Duration,
@@ -76,7 +77,7 @@ impl Directory {
         self.site.as_ref().ok()?.drive.as_ref()
     }
 
-    pub fn drives_to_tune(&self) -> Vec<Drive> {
+    pub fn drives_to_tune(&self) -> BTreeSet<Drive> {
         let site = self.site.as_ref().ok().filter(|site| !site.is_in_doubt());
         site.and_then(|site| site.drive.as_ref()).map(Drive::hardware).unwrap_or_default()
     }

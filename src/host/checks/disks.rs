@@ -37,7 +37,7 @@ pub fn layout(root: &Root, directory: &Directory, all: &[Directory]) -> Vec<Find
     };
 
     let hardware = drive.hardware();
-    let overlaps = |other: &Drive| other.hardware().iter().any(|drive| hardware.contains(drive));
+    let overlaps = |other: &Drive| !other.hardware().is_disjoint(&hardware);
     let others = all.iter().filter(|other| other.holds_records && !std::ptr::eq(*other, directory));
     let others = others.filter(|other| other.drive().is_some_and(overlaps));
     let mut sharers = Vec::from_iter(others.map(|other| other.path.display().to_string()));

@@ -217,6 +217,17 @@ fn arrays_and_shared_drives_are_found_under_volumes() {
 }
 
 #[test]
+fn a_thin_volume_on_one_drive_is_no_array() {
+    let machine = Machine::new();
+    machine.volume("dm-0", "253:0", ("dm/uuid", "LVM-1-tmeta"), &[SDA]);
+    machine.volume("dm-1", "253:1", ("dm/uuid", "LVM-1-tdata"), &[SDA]);
+    let halves = ["sys/devices/virtual/block/dm-0", "sys/devices/virtual/block/dm-1"];
+    machine.volume("dm-2", "253:2", ("dm/uuid", "LVM-1-tpool"), &halves);
+    machine.mount("spinning", "253:2", "xfs", "rw");
+    Report::on(&machine).expect("raid", "ok", "spinning: dm-2");
+}
+
+#[test]
 fn busy_neighbours_and_stolen_time_are_seen_as_they_grow() {
     let machine = Machine::new();
     machine.set("proc/cpuinfo", "flags\t\t: fpu hypervisor tsc");
