@@ -106,7 +106,7 @@ pub fn check(root: &Root, needs: &Needs, directories: &[Directory]) -> Vec<Findi
             findings.extend(directory.unreachable());
             continue;
         };
-        let own = [filesystem(root, site)].into_iter().chain(commits(needs, site));
+        let own = [filesystem(root, site)].into_iter().chain(commits(needs, site, directory.holds_records));
         let own = own.chain(disks::layout(root, directory, directories));
         findings.extend(own.map(|finding| finding.about(directory.path.display())));
     }
@@ -133,7 +133,7 @@ fn filesystem(root: &Root, site: &Site) -> Finding {
     }
 }
 
-fn commits(needs: &Needs, site: &Site) -> Vec<Finding> {
+fn commits(needs: &Needs, site: &Site, holds_records: bool) -> Vec<Finding> {
     let folder = site.existing.clone();
     let times = match in_time(move || sync_probe::time_commits(&folder)) {
         Ok(times) => times,
@@ -151,14 +151,21 @@ fn commits(needs: &Needs, site: &Site) -> Vec<Finding> {
         }
         false => DIRECT_IO.ok("direct writes work"),
     };
+    let is_rotational = site.drive.as_ref().is_some_and(|drive| disks::rotates(drive, needs));
+    vec![direct, latency(&times, is_rotational, holds_records)]
+}
+
+/// `times` are sorted.
+fn latency(times: &[Duration], is_rotational: bool, holds_records: bool) -> Finding {
     let (count, median, slowest) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
     let found =
         format!("a block is written and synced in {median:.1?} (the median of {count}; at worst {slowest:.1?})");
-    let is_rotational = site.drive.as_ref().is_some_and(|drive| disks::rotates(drive, needs));
     let is_slow = median > if is_rotational { ROTATIONAL_SYNC_MAX } else { FLASH_SYNC_MAX };
-    let remedy = "Measure again on an idle host. If it stays slow, use a drive with power-loss protection, or \
-                  accept the risk of durability=buffered.";
-    vec![direct, SYNC_LATENCY.warns_if(is_slow, found, remedy)]
+    // Metadata is always synced.
+    let or_else = if holds_records { ", or accept the risk of durability=buffered" } else { "" };
+    let remedy =
+        format!("Measure again on an idle host. If it stays slow, use a drive with power-loss protection{or_else}.");
+    SYNC_LATENCY.warns_if(is_slow, found, remedy)
 }
 
 fn diagnose(error: &io::Error) -> (Status, &'static str) {
@@ -173,5 +180,21 @@ fn diagnose(error: &io::Error) -> (Status, &'static str) {
         StorageFull | QuotaExceeded => (Status::Failure, "Free some space."),
         NotADirectory => (Status::Failure, "Name a directory in the settings, not a file."),
         _ => (Status::Failure, "Look in dmesg for a fault of the disk."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The binary can be given no disk of a chosen speed.
+    #[test]
+    fn the_median_sync_is_judged_by_the_medium_and_only_records_can_go_unsynced() {
+        let [fast, slow, slower] = [[1, 2, 90], [1, 20, 90], [1, 21, 90]].map(|times| times.map(Duration::from_millis));
+        let statuses =
+            [(fast, false), (slow, false), (slow, true), (slower, true)].map(|it| latency(&it.0, it.1, true).status);
+        assert_eq!(statuses, [Status::Ok, Status::Warning, Status::Ok, Status::Warning]);
+        let offers_buffered = |holds_records| latency(&slow, false, holds_records).remedy.unwrap().contains("buffered");
+        assert_eq!([true, false].map(offers_buffered), [true, false]);
     }
 }
