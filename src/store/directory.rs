@@ -124,23 +124,28 @@ pub struct Directory {
 impl Directory {
     /// `names` are what it holds. `None` if it has yet to get an identity, and then nothing is written.
     pub(super) async fn open(path: &Path, node: BrokerId, names: &[String]) -> Result<Option<Self>, DirectoryError> {
-        let (dir, has) = (path.to_owned(), |wanted| names.iter().any(|name| name == wanted));
-        if let Some(name) = kafkas_file(path, names).await {
-            return Err(DirectoryError::Kafka { dir, name: name.clone() });
-        }
-        if !has(IDENTITY) {
-            let contents = names.iter().find(|name| is_contents(name));
-            return contents.map_or(Ok(None), |name| Err(DirectoryError::Anonymous { dir, name: name.clone() }));
+        if !has_identity(path, names).await? {
+            return Ok(None);
         }
         let lock = lock(path).await?;
         fs::sync_dir(path).await.during("sync", path)?;
-        let identity = read_identity(path).await?;
-        if identity.node != node {
-            return Err(DirectoryError::OtherNode { dir, found: identity.node, wanted: node });
-        }
+        let identity = read_own_identity(path, node).await?;
         // The process that had the lock may have left the mark since the names were listed.
         let stopped_cleanly = exists(&path.join(STOPPED_CLEANLY)).await?;
-        Ok(Some(Self { stopped_cleanly, has_metadata: has(METADATA).into(), ..Self::new(dir, identity, lock) }))
+        let has_metadata = names.iter().any(|name| name == METADATA).into();
+        Ok(Some(Self { stopped_cleanly, has_metadata, ..Self::new(path.into(), identity, lock) }))
+    }
+
+    /// Fails where `open` would, unless only because the directory is in use. It takes no lock and writes nothing.
+    pub(super) async fn vet(path: &Path, node: BrokerId, names: &[String]) -> Result<(), DirectoryError> {
+        if has_identity(path, names).await? {
+            read_own_identity(path, node).await?;
+        }
+        if names.iter().any(|name| name == LOCK) {
+            let lock = path.join(LOCK);
+            fs::File::open(&lock, fs::Caching::Buffered).await.during("write", &lock)?;
+        }
+        Ok(())
     }
 
     /// Gives an identity to a directory that has none, and creates it if need be.
@@ -273,6 +278,26 @@ async fn exists(path: &Path) -> Result<bool, StoreError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         read => read.map(|_| true).during("read", path),
     }
+}
+
+/// `names` are what it holds. It is an error if they are Kafka's, or ours without an identity.
+async fn has_identity(path: &Path, names: &[String]) -> Result<bool, DirectoryError> {
+    if let Some(name) = kafkas_file(path, names).await {
+        return Err(DirectoryError::Kafka { dir: path.into(), name: name.clone() });
+    }
+    if names.iter().any(|name| name == IDENTITY) {
+        return Ok(true);
+    }
+    let contents = names.iter().find(|name| is_contents(name));
+    contents.map_or(Ok(false), |name| Err(DirectoryError::Anonymous { dir: path.into(), name: name.clone() }))
+}
+
+async fn read_own_identity(dir: &Path, node: BrokerId) -> Result<Identity, DirectoryError> {
+    let identity = read_identity(dir).await?;
+    if identity.node != node {
+        return Err(DirectoryError::OtherNode { dir: dir.into(), found: identity.node, wanted: node });
+    }
+    Ok(identity)
 }
 
 async fn read_identity(dir: &Path) -> Result<Identity, StoreError> {

@@ -1,9 +1,10 @@
 //! `penstock doctor`.
 
-use super::{Host, headline, unless_closed};
+use super::{Host, headline, needs, unless_closed};
 use crate::{
     host::{self, Finding, Status},
     runtime,
+    store::Directories,
 };
 use std::{
     error::Error,
@@ -34,7 +35,9 @@ struct Report {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
-    let findings = host::examine(&args.host.root()?, &args.host.needs()?, || runtime::block_on(async {}));
+    let (root, settings) = (args.host.root()?, args.host.node.load()?);
+    let vet = || Ok(runtime::block_on(Directories::vet(&settings))?.iter().map(ToString::to_string).collect());
+    let findings = host::examine(&root, &needs(&settings), || runtime::block_on(async {}), vet);
     let report = Report { status: findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Ok), findings };
     unless_closed(match args.json {
         true => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?),

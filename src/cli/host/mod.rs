@@ -5,7 +5,7 @@ pub mod tune;
 
 use super::node::Node;
 use crate::{
-    config::{LoadError, QuorumAddress},
+    config::{QuorumAddress, Settings},
     host::{Finding, Needs, NotARoot, Root},
     peer::Address,
 };
@@ -24,27 +24,26 @@ impl Host {
     fn root(&self) -> Result<Root, NotARoot> {
         Root::at(&self.root)
     }
+}
 
-    fn needs(&self) -> Result<Needs, LoadError> {
-        let settings = self.node.load()?;
-        let is_own = |voter: &&QuorumAddress| {
-            let own = settings.controller_listener.as_ref();
-            own.is_some_and(|own| voter.names(settings.node_id, &own.advertised_host, own.advertised_port))
-        };
-        let address = |voter: &QuorumAddress| Address { host: voter.host.clone(), port: voter.port }.to_string();
-        Ok(Needs {
-            other_voters: settings.quorum.iter().filter(|voter| !is_own(voter)).map(address).collect(),
-            has_peers: !settings.is_alone(),
-            shards: settings.shards,
-            memory_bytes: settings.memory_bytes,
-            log_dirs: settings.log_dirs,
-            metadata_dir: settings.metadata_dir.filter(|_| settings.is_controller),
-            is_broker: settings.is_broker,
-            rotational: settings.rotational,
-            send_buffer_bytes: settings.send_buffer_bytes,
-            receive_buffer_bytes: settings.receive_buffer_bytes,
-            zero_copy: settings.replica_zero_copy,
-        })
+fn needs(settings: &Settings) -> Needs {
+    let is_own = |voter: &&QuorumAddress| {
+        let own = settings.controller_listener.as_ref();
+        own.is_some_and(|own| voter.names(settings.node_id, &own.advertised_host, own.advertised_port))
+    };
+    let address = |voter: &QuorumAddress| Address { host: voter.host.clone(), port: voter.port }.to_string();
+    Needs {
+        other_voters: settings.quorum.iter().filter(|voter| !is_own(voter)).map(address).collect(),
+        has_peers: !settings.is_alone(),
+        shards: settings.shards,
+        memory_bytes: settings.memory_bytes,
+        log_dirs: settings.log_dirs.clone(),
+        metadata_dir: settings.metadata_dir.clone().filter(|_| settings.is_controller),
+        is_broker: settings.is_broker,
+        rotational: settings.rotational,
+        send_buffer_bytes: settings.send_buffer_bytes,
+        receive_buffer_bytes: settings.receive_buffer_bytes,
+        zero_copy: settings.replica_zero_copy,
     }
 }
 

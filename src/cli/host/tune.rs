@@ -1,6 +1,6 @@
 //! `penstock tune`.
 
-use super::{Host, headline, unless_closed};
+use super::{Host, headline, needs, unless_closed};
 use crate::host::{self, Change, Finding, Journal, Outcome};
 use std::{
     error::Error,
@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
     if args.revert {
         return report(&Journal::open(&root)?.revert()?, "undone");
     }
-    let needs = args.host.needs()?;
+    let needs = needs(&args.host.node.load()?);
     // The lock comes before the look, so that no other run changes what we saw.
     let journal = args.apply.then(|| Journal::open(&root)).transpose()?;
     let findings = host::examine_tunables(&root, &needs);

@@ -27,6 +27,10 @@ const SYNC_LATENCY: Check = Check {
     name: "sync-latency",
     why: "Every commit waits for a sync, so no produce or change of metadata is faster than this.",
 };
+const DIRECTORIES: Check = Check {
+    name: "directories",
+    why: "The node refuses to start, or leaves a directory offline, if it cannot take that directory for its own.",
+};
 
 pub struct Directory {
     pub path: PathBuf,
@@ -111,6 +115,15 @@ pub fn check(root: &Root, needs: &Needs, directories: &[Directory]) -> Vec<Findi
         findings.extend(own.map(|finding| finding.about(directory.path.display())));
     }
     findings
+}
+
+pub fn contents(objections: io::Result<Vec<String>>) -> Vec<Finding> {
+    let remedy = "Correct that. If permission is denied, give the broker's user the directory and all in it.";
+    match objections {
+        Ok(objections) if objections.is_empty() => vec![DIRECTORIES.ok("each is new, or this node's")],
+        Ok(objections) => objections.into_iter().map(|it| DIRECTORIES.finds(Status::Failure, it, remedy)).collect(),
+        Err(error) => vec![DIRECTORIES.finds(Status::Note, format!("not checked: {error}"), "Mend io-uring first.")],
+    }
 }
 
 fn filesystem(root: &Root, site: &Site) -> Finding {

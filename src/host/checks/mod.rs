@@ -18,13 +18,20 @@ use directories::Directory;
 use std::{io, sync::mpsc, thread, time::Duration};
 
 /// Runs every check, which takes a second or more. `start_runtime` tries io_uring as the broker does.
-pub fn examine(root: &Root, needs: &Needs, start_runtime: impl FnOnce() -> io::Result<()>) -> Vec<Finding> {
+/// `vet` gives what the broker would hold against its directories, and fails if the runtime does not start.
+pub fn examine(
+    root: &Root,
+    needs: &Needs,
+    start_runtime: impl FnOnce() -> io::Result<()>,
+    vet: impl FnOnce() -> io::Result<Vec<String>>,
+) -> Vec<Finding> {
     let directories = Directory::all(root, needs);
     let mut findings = process::check(needs, start_runtime);
     findings.extend(kernel_settings(root, needs, &directories));
     findings.push(processor::clock_source(root));
     findings.extend(load::check(root, needs));
     findings.extend(directories::check(root, needs, &directories));
+    findings.extend(directories::contents(vet()));
     findings.extend(voters::check(needs));
     findings
 }

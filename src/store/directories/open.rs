@@ -21,17 +21,8 @@ type Surveyed = (PathBuf, Result<Survey, DirectoryError>);
 impl Directories {
     /// It changes no identity. It fails for a mistake in the settings, and if no data directory can be used.
     pub async fn open(settings: &Settings) -> Result<Rc<Self>, DirectoryError> {
-        let metadata_dir = settings.metadata_dir.as_ref().filter(|_| settings.is_controller);
-        let survey = async |path: &PathBuf| {
-            (path.clone(), in_time(path, async { Ok(Survey::of(path).await.during("read", path)?) }).await)
-        };
-        let mut surveys = join_all(settings.log_dirs.iter().chain(metadata_dir).map(survey)).await;
+        let (surveys, metadata_setting) = survey_all(settings).await?;
         let data_count = settings.log_dirs.len();
-        check_apart(&surveys[..data_count])?;
-        let metadata_setting =
-            surveys.get(data_count).and_then(|own| surveys.iter().position(|it| real_path(it) == real_path(own)));
-        surveys.truncate(metadata_setting.map_or(0, |at| at + 1).max(data_count));
-
         let open = async |(number, (path, survey)): (usize, Surveyed)| {
             let device = survey.as_ref().ok().map(|survey| survey.device.clone());
             let opened = async { in_time(&path, Directory::open(&path, settings.node_id, &survey?.names)).await }.await;
@@ -67,6 +58,34 @@ impl Directories {
         }
         directories.last_failure.take().map_or_else(|| Ok(Rc::new(directories)), Err)
     }
+
+    /// What `open` would hold against the paths, or against any one directory. It is safe beside a running node.
+    pub async fn vet(settings: &Settings) -> Vec<DirectoryError> {
+        let vet = async |(path, survey): Surveyed| {
+            in_time(&path, Directory::vet(&path, settings.node_id, &survey?.names)).await
+        };
+        match survey_all(settings).await {
+            Ok((surveys, _)) => {
+                join_all(surveys.into_iter().map(vet)).await.into_iter().flat_map(Result::err).collect()
+            }
+            Err(mistake) => vec![mistake],
+        }
+    }
+}
+
+/// Those of `log.dirs`, then `metadata.log.dir` unless it is one of them. Also gives the place of that one.
+async fn survey_all(settings: &Settings) -> Result<(Vec<Surveyed>, Option<usize>), DirectoryError> {
+    let metadata_dir = settings.metadata_dir.as_ref().filter(|_| settings.is_controller);
+    let survey = async |path: &PathBuf| {
+        (path.clone(), in_time(path, async { Ok(Survey::of(path).await.during("read", path)?) }).await)
+    };
+    let mut surveys = join_all(settings.log_dirs.iter().chain(metadata_dir).map(survey)).await;
+    let data_count = settings.log_dirs.len();
+    check_apart(&surveys[..data_count])?;
+    let metadata_setting =
+        surveys.get(data_count).and_then(|own| surveys.iter().position(|it| real_path(it) == real_path(own)));
+    surveys.truncate(metadata_setting.map_or(0, |at| at + 1).max(data_count));
+    Ok((surveys, metadata_setting))
 }
 
 pub(super) async fn in_time<T>(

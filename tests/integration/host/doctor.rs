@@ -181,6 +181,31 @@ fn unsafe_and_unusable_directories_are_told_apart() {
 }
 
 #[test]
+fn directories_that_serve_would_refuse_are_failures() {
+    let mut broker = Broker::start(&[]);
+    broker.stop();
+    symlink("data", broker.directory("alias")).unwrap();
+    fs::create_dir(broker.directory("kafka")).unwrap();
+    fs::write(broker.directory("kafka/meta.properties"), "").unwrap();
+    for (names, words) in [
+        (["data", "alias"], "are the same directory"),
+        (["data", "data/more"], "lies inside"),
+        (["data", "kafka"], "holds Apache Kafka's data"),
+    ] {
+        broker.use_directories(&names);
+        Report::of(&broker).expect("directories", "failure", words);
+    }
+
+    broker.use_directories(&["data"]);
+    // Root can write any file, but not a folder.
+    fs::remove_file(broker.directory("data/penstock.lock")).unwrap();
+    fs::create_dir(broker.directory("data/penstock.lock")).unwrap();
+    Report::of(&broker).expect("directories", "failure", "cannot write");
+    broker.set("node.id=7");
+    Report::of(&broker).expect("directories", "failure", "belongs to node 1, not 7");
+}
+
+#[test]
 fn arrays_and_shared_drives_are_found_under_volumes() {
     let mut machine = Machine::new();
     machine.volume("md0", "9:0", ("md/level", "raid5"), &[SDA, &format!("{NVME}/nvme0n1p1")]);
@@ -265,6 +290,7 @@ fn beside_a_running_broker_it_leaves_no_trace() {
 
     let report = Report::of(&broker);
     report.expect("direct-io", "ok", "data");
+    report.expect("directories", "ok", "");
     assert!(text(report.findings("sync-latency")[0], "found").contains("the median of"));
     // Even a name that came and went would have changed this.
     assert_eq!(modified(&broker), before);
