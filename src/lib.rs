@@ -19,6 +19,7 @@ pub mod peer;
 pub mod producer;
 pub mod protocol;
 pub mod quorum;
+pub mod quota;
 pub mod replica;
 pub mod runtime;
 pub mod server;

@@ -9,6 +9,9 @@ mod groups;
 mod leaders;
 mod offsets;
 pub mod produce;
+mod throttle;
+
+pub use throttle::Throttle;
 
 use crate::{
     config::Settings,
@@ -42,6 +45,7 @@ pub struct Context {
     /// The name of the listener that the client came in on.
     pub listener: Rc<str>,
     pub shard: Rc<Shard>,
+    pub throttle: Rc<Throttle>,
 }
 
 impl Context {
@@ -68,16 +72,25 @@ struct Api {
     handler: Option<Handler>,
 }
 
+/// A row of the table. It ends in `no_throttle_time` if the response has no such field.
 macro_rules! api {
     ($request:ty, $versions:expr, $handle:path) => {
+        $crate::api::api!(@row $request, $versions, $handle, |response, ms| response.with_throttle_time_ms(ms))
+    };
+    ($request:ty, $versions:expr, $handle:path, no_throttle_time) => {
+        $crate::api::api!(@row $request, $versions, $handle, |response, _ms| response)
+    };
+    (@row $request:ty, $versions:expr, $handle:path, |$response:ident, $ms:ident| $with_delay:expr) => {
         $crate::api::Api {
             key: <$request as kafka_protocol::protocol::Request>::KEY,
             versions: $versions,
             handler: Some(|context, correlation_id, body| {
                 Box::pin(async move {
                     let request = $crate::protocol::decode_request::<$request>(body, context.version)?;
-                    let (response, mut frame) = ($handle(context, request).await, Vec::new());
-                    $crate::protocol::encode_response(&mut frame, correlation_id, context.version, &response)?;
+                    let ($response, mut frame) = ($handle(context, request).await, Vec::new());
+                    context.throttle.charge_time();
+                    let $ms = context.throttle.delay_ms();
+                    $crate::protocol::encode_response(&mut frame, correlation_id, context.version, &$with_delay)?;
                     Ok(frame)
                 })
             }),

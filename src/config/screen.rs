@@ -3,7 +3,7 @@
 use super::error::{excerpt, suggest};
 use super::key::{Class, Key, Kind};
 use super::properties::Entry;
-use super::table::{BROKER, JVM_METRICS, NO_QUOTAS, NO_SECURITY, OBSOLETE};
+use super::table::{BROKER, JVM_METRICS, NO_SECURITY, OBSOLETE};
 use super::validate::check_broker_retention;
 use super::values::Values;
 use super::{ConfigError, LoadError, Origin, Scope, Settings};
@@ -154,7 +154,6 @@ fn stranger(name: &str, value: &str) -> Result<Stranger, ConfigError> {
     let per_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.')).map(|(_, key)| key);
     if let Some(key) = per_listener.and_then(|name| BROKER.get(name)) {
         return match key.class {
-            Class::Honoured(_) if key.name == "max.connections" => refuse(NO_QUOTAS),
             Class::Honoured(_) => refuse("it cannot be set for one listener"),
             Class::Ignored(_) | Class::Refused(_) => key.accept(value).map(|_| Stranger::Ignored),
         };

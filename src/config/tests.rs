@@ -153,7 +153,7 @@ fn what_is_wrong_or_unsafe_to_ignore_stops_the_start() {
         ("authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "no ACLs"),
         ("ssl.keystore.password=secret", "ssl.keystore.password=(hidden) is not supported"),
         ("listener.name.inner.plain.sasl.jaas.config=secret", "=(hidden) is not supported"),
-        ("listener.name.plaintext.max.connections=5", "no quotas"),
+        ("listener.name.plaintext.max.connections=5", "cannot be set for one listener"),
         ("listeners=SSL://:9093", "listener SSL uses SSL"),
         ("listeners=IN://:1\nlistener.security.protocol.map=in:sasl_ssl", "listener IN uses SASL_SSL"),
         ("listeners=IN://:1", "add IN:PLAINTEXT"),

@@ -1,8 +1,8 @@
 //! What a broker can ask of the active controller. These types cross the network.
 
 use super::{
-    ConfigChange, Controller, ElectionKind, FeatureUpdate, Growth, InSyncChange, Move, NewTopic, Refusal, SwitchPlace,
-    TopicOutcomes, TopicRef, TopicSummary,
+    ConfigChange, Controller, ElectionKind, FeatureUpdate, Growth, InSyncChange, Move, NewTopic, QuotaChange, Refusal,
+    SwitchPlace, TopicOutcomes, TopicRef, TopicSummary,
 };
 use crate::types::BrokerId;
 use rkyv::{Archive, Deserialize, Serialize};
@@ -84,6 +84,7 @@ commands! {
     /// A switch that has been made already succeeds again. One that is refused has not been made.
     SwitchPlaces(Vec<SwitchPlace>) -> Outcomes;
     ReserveProducerIds() -> Range<i64>;
+    AlterQuotas { pub changes: Vec<QuotaChange>, pub validate_only: bool } -> Outcomes;
 }
 
 impl Controller {
@@ -120,6 +121,9 @@ impl Controller {
             }
             Command::SwitchPlaces(SwitchPlaces(switches)) => Reply::SwitchPlaces(self.switch_places(&switches)),
             Command::ReserveProducerIds(ReserveProducerIds) => Reply::ReserveProducerIds(self.reserve_producer_ids()),
+            Command::AlterQuotas(AlterQuotas { changes, validate_only }) => {
+                Reply::AlterQuotas(self.unless_validating(validate_only, |this| this.alter_quotas(changes)))
+            }
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Why the controller says no. Clients show these messages to people.
 
+use super::quotas::QUOTA_ENTITIES_MAX;
 use super::topics::{PARTITIONS_PER_REQUEST_MAX, TOPICS_PER_REQUEST_MAX};
 use super::{AssignmentError, FeatureError, NameError};
-use crate::metadata::UnsupportedLevel;
+use crate::metadata::{CLIENT_QUOTAS, METADATA_VERSION, UnsupportedLevel};
 use crate::types::{BrokerId, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -72,4 +73,8 @@ pub enum Refusal {
     Level(#[from] UnsupportedLevel),
     #[error(transparent)]
     Feature(#[from] FeatureError),
+    #[error("Quotas need {METADATA_VERSION}={CLIENT_QUOTAS}. Raise it with kafka-features.sh upgrade.")]
+    QuotasNeedUpgrade,
+    #[error("At most {QUOTA_ENTITIES_MAX} entities may have quotas. Remove some, or use a default.")]
+    TooManyQuotas,
 }

@@ -14,6 +14,7 @@ pub struct Delta {
     pub deleted_topics: Vec<TopicId>,
     /// The overrides of a broker or of the cluster changed, which may affect every topic.
     pub configs_changed: bool,
+    pub quotas_changed: bool,
     /// A broker came, went, restarted, or was fenced or unfenced, or one of its directories changed.
     pub brokers_changed: bool,
 }
@@ -22,7 +23,7 @@ impl Delta {
     /// The way to `image` for a reader that has seen nothing.
     pub fn everything(image: &Image) -> Self {
         let changed_topics = image.topics().map(|topic| topic.id).collect();
-        Self { changed_topics, configs_changed: true, brokers_changed: true, ..Self::default() }
+        Self { changed_topics, configs_changed: true, quotas_changed: true, brokers_changed: true, ..Self::default() }
     }
 
     /// Tidies what replay noted on the way to `image`.

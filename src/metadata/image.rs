@@ -6,7 +6,7 @@
 
 use super::census::Census;
 use super::tombstones::Tombstones;
-use super::{Broker, Load, Partition, Profile, Topic};
+use super::{Broker, Load, Partition, Profile, QuotaEntity, QuotaValues, Topic};
 use crate::config::Overrides;
 use crate::types::{BrokerId, ClusterId, DirectoryId, PartitionKey, ProducerId, TopicId};
 use imbl::OrdMap;
@@ -30,6 +30,7 @@ pub struct Image {
     pub(super) deleted: Tombstones,
     pub(super) cluster_config: Arc<Overrides>,
     pub(super) broker_configs: OrdMap<BrokerId, Arc<Overrides>>,
+    pub(super) quotas: OrdMap<QuotaEntity, QuotaValues>,
     pub(super) next_producer_id: ProducerId,
     pub(super) next_broker_epoch: i64,
 }
@@ -48,6 +49,7 @@ impl Image {
             deleted: Tombstones::default(),
             cluster_config: Arc::default(),
             broker_configs: OrdMap::new(),
+            quotas: OrdMap::new(),
             next_producer_id: ProducerId(0),
             next_broker_epoch: 0,
         }
@@ -117,6 +119,11 @@ impl Image {
 
     pub fn broker_config(&self, broker: BrokerId) -> &Overrides {
         self.broker_configs.get(&broker).map_or(&NO_OVERRIDES, Arc::as_ref)
+    }
+
+    /// Every entity that has a quota.
+    pub fn quotas(&self) -> &OrdMap<QuotaEntity, QuotaValues> {
+        &self.quotas
     }
 
     pub fn feature_level(&self, name: &str) -> Option<i16> {

@@ -4,14 +4,16 @@
 //! |---|---|
 //! | 1 | Everything else |
 //! | 2 | [`Record::ChangePartitions`] |
+//! | 3 | [`Record::SetQuotas`] |
 
 use super::{Image, Profile, Record};
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub const METADATA_VERSION: &str = "penstock.metadata.version";
 /// The lowest and highest level of this release.
-pub const LEVELS: (i16, i16) = (1, 2);
+pub const LEVELS: (i16, i16) = (1, 3);
 pub(super) const COMPACT_CHANGES: i16 = 2;
+pub const CLIENT_QUOTAS: i16 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Archive, Serialize, Deserialize)]
 #[error(
@@ -42,6 +44,7 @@ pub fn check_readable(records: &[Record], supported: (i16, i16)) -> Result<(), U
     let needed = records.iter().filter_map(|record| match record {
         Record::SetFeature { name, level } if name == METADATA_VERSION => Some(*level),
         Record::ChangePartitions(_) => Some(COMPACT_CHANGES),
+        Record::SetQuotas { .. } => Some(CLIENT_QUOTAS),
         _ => None,
     });
     match needed.max() {

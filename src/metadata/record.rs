@@ -4,7 +4,7 @@
 //! goes last, boxed if it would make the archived enum larger, and is written only once a feature level says that
 //! every node reads it.
 
-use super::{Broker, Partition, PartitionChanges, Profile};
+use super::{Broker, Partition, PartitionChanges, Profile, QuotaEntity, QuotaValues};
 use crate::config::Overrides;
 use crate::types::{BrokerId, PartitionKey, ProducerId, TopicId};
 use rkyv::{Archive, Deserialize, Serialize};
@@ -53,6 +53,11 @@ pub enum Record {
     },
     /// From level 2.
     ChangePartitions(PartitionChanges),
+    /// Replaces all of the entity's quotas. From level 3.
+    SetQuotas {
+        entity: Box<QuotaEntity>,
+        values: QuotaValues,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]

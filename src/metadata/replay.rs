@@ -1,6 +1,6 @@
 //! How each record changes an image.
 
-use super::level::COMPACT_CHANGES;
+use super::level::{CLIENT_QUOTAS, COMPACT_CHANGES};
 use super::{ConfigTarget, Delta, Image, Partition, PartitionChanges, Record, Topic};
 use crate::types::{BrokerId, PartitionKey, TopicId};
 use rustc_hash::FxHashMap;
@@ -82,6 +82,15 @@ impl Image {
                 self.cluster_config = Arc::new(overrides.clone());
                 delta.configs_changed = true;
             }
+            Record::SetQuotas { entity, values } => {
+                self.require_level(CLIENT_QUOTAS)?;
+                if values.is_empty() {
+                    self.quotas.remove(&**entity);
+                } else {
+                    self.quotas.insert((**entity).clone(), values.clone());
+                }
+                delta.quotas_changed = true;
+            }
             Record::ReserveProducerIds { end } => self.next_producer_id = self.next_producer_id.max(*end),
             Record::ReserveBrokerEpochs { end } => self.next_broker_epoch = self.next_broker_epoch.max(*end),
         }
@@ -103,9 +112,7 @@ impl Image {
     }
 
     fn change_many(&mut self, changes: &PartitionChanges, delta: &mut Delta) -> Result<(), ReplayError> {
-        if self.metadata_level() < COMPACT_CHANGES {
-            return Err(ReplayError::Level(COMPACT_CHANGES));
-        }
+        self.require_level(COMPACT_CHANGES)?;
         let mut values = FxHashMap::default();
         for (id, partitions) in &changes.topics {
             let mut topic = self.copy_of(id)?;
@@ -138,6 +145,10 @@ impl Image {
         *slot = new;
         delta.changed_partitions.push(key);
         Ok(())
+    }
+
+    fn require_level(&self, level: i16) -> Result<(), ReplayError> {
+        if self.metadata_level() < level { Err(ReplayError::Level(level)) } else { Ok(()) }
     }
 
     fn copy_of(&self, id: &TopicId) -> Result<Topic, ReplayError> {

@@ -17,6 +17,9 @@ impl Image {
         ]);
         records.extend(self.brokers.values().map(|broker| Record::RegisterBroker(Box::new((**broker).clone()))));
         records.extend(self.broker_configs.iter().map(|(id, config)| set_config(ConfigTarget::Broker(*id), config)));
+        for (entity, values) in &self.quotas {
+            records.push(Record::SetQuotas { entity: Box::new(entity.clone()), values: values.clone() });
+        }
         records.extend(self.deleted.oldest_first().map(Record::DeleteTopic));
         for topic in self.topics() {
             let (id, count) = (topic.id, topic.partitions.len() as u32);

@@ -147,6 +147,11 @@ fn a_snapshot_rebuilds_the_image() {
         Record::SetConfig { target: ConfigTarget::Cluster, overrides },
         Record::ReserveProducerIds { end: ProducerId(1000) },
         Record::DeleteTopic(TopicId(1)),
+        level(CLIENT_QUOTAS),
+        Record::SetQuotas {
+            entity: Box::new(QuotaEntity { user: Some(EntityName::Default), ..QuotaEntity::default() }),
+            values: vec![(QuotaKey::RequestTime, QuotaValue::new(0.5))],
+        },
     ];
     replay(&mut image, &records);
     let mut rebuilt = Image::new(ClusterId(1));

@@ -75,6 +75,15 @@ impl Input {
         }
     }
 
+    /// Whether it can keep its buffer and its last frame through a wait, and no other connection will miss them.
+    pub fn is_cheap_to_keep(&self) -> bool {
+        self.overdrawn.is_none() && (self.size == BASE_BYTES || self.is_plentiful())
+    }
+
+    fn is_plentiful(&self) -> bool {
+        self.budget.available() > self.budget.total() / 2
+    }
+
     /// Lets another connection overdraw, once the frame that needed it has been taken.
     pub fn end_overdraft(&mut self) {
         if self.overdrawn.is_some() {
@@ -100,7 +109,7 @@ impl Input {
             link.receiving.set(since.map(|since| Held { bytes, since, is_queued }))
         };
 
-        let is_plentiful = self.budget.available() > self.budget.total() / 2;
+        let is_plentiful = self.is_plentiful();
         if held == self.size {
             // Room for the whole frame and the start of the next, where memory allows.
             let size = (held * GROWTH).min(if is_plentiful { needed + needed / 8 } else { needed }.max(held + 1));

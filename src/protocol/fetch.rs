@@ -95,10 +95,17 @@ impl Element<'_> for Partition {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ResponseHead {
     pub correlation_id: i32,
-    pub throttle_time_ms: i32,
     pub error_code: i16,
     pub session_id: i32,
     pub topic_count: usize,
+}
+
+/// Fills in the throttle time of the response that starts `out`. It depends on the response's size, so it comes last.
+#[inline]
+pub fn set_throttle_time(out: &mut [u8], version: i16, throttle_time_ms: i32) {
+    // After the size, the correlation id and the header's empty tags.
+    let at = 8 + usize::from(version >= FLEXIBLE_SINCE);
+    out[at..at + 4].copy_from_slice(&throttle_time_ms.to_be_bytes());
 }
 
 /// The answer for one partition, but for its records. What a version cannot carry is left out.
@@ -136,7 +143,7 @@ impl Response {
         let mut response = Self { start: out.len(), total: 0, version };
         response.write(out, |writer| {
             writer.response_header(head.correlation_id);
-            writer.i32(head.throttle_time_ms);
+            writer.i32(0); // the throttle time
             if version >= 7 {
                 writer.i16(head.error_code);
                 writer.i32(head.session_id);

@@ -1,14 +1,16 @@
 //! One client connection. Consecutive Produce requests overlap; any other request waits for them and runs alone.
-//! Replies keep the order of the requests.
+//! Replies keep the order of the requests. A client that is over a quota is answered at once, and then not read.
 
 use super::front::Front;
 use crate::{
-    api::{self, Context, fetch::Fetcher, produce},
+    api::{self, Context, Throttle, fetch::Fetcher, produce},
+    metadata::QuotaKey,
     net::{Input, InputError, Link},
     peer::{repair, replication::Hello},
-    protocol::{ProtocolError, RequestHeader},
+    protocol::{self, ProtocolError, RequestHeader},
+    quota,
     runtime::{self, Instant, net::Gather, sync::Signal},
-    shard::LinkError,
+    shard::{LinkError, Shard},
 };
 use bytes::Bytes;
 use futures_util::future::{Either, select};
@@ -30,6 +32,10 @@ const PIPELINE_SIZE_MAX: usize = 2048;
 const SPARE_OUTLINES_MAX: usize = 8;
 /// A connection that has waited this long gives back its buffer, and watches for its client leaving.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a request that has been read may wait for a quota. Its client has been told of no delay, and must not time out.
+const QUOTA_WAIT_MAX: Duration = Duration::from_secs(10);
+/// A connection that came too fast is closed only after this, which slows a client that would try again at once.
+const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Closed {
@@ -72,6 +78,9 @@ pub(super) struct Connection {
     pub link: Link,
     peer: SocketAddr,
     listener: Rc<str>,
+    /// Whose quotas its requests count against.
+    user: Rc<str>,
+    throttle: Rc<Throttle>,
     pub standing: Cell<Standing>,
     pub opened_at: Instant,
     /// Produce requests that are not answered yet, and the sum of their sizes.
@@ -88,13 +97,15 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(link: Link, peer: SocketAddr, listener: Rc<str>, standing: Standing) -> Self {
+    pub fn new(shard: &Rc<Shard>, link: Link, peer: SocketAddr, listener: Rc<str>, standing: Standing) -> Self {
         let (pipeline, pipeline_size, spare_outlines, committed, answered) = Default::default();
         let (is_answering, eviction, interrupted) = Default::default();
         Self {
             link,
             peer,
             listener,
+            user: quota::ANONYMOUS.into(),
+            throttle: Rc::new(Throttle::new(shard)),
             standing: standing.into(),
             opened_at: runtime::now(),
             pipeline,
@@ -136,7 +147,7 @@ impl Connection {
         let mut reading = pin!(Some(self.read(front)));
         let mut answering = pin!(self.answer_writes(front));
         let mut ended = None;
-        poll_fn(|context| {
+        let mut turn = |context: &mut std::task::Context<'_>| {
             if self.interrupted.poll(context).is_ready() || front.is_stopping.get() {
                 if let Some(reason) = self.eviction.get() {
                     return Poll::Ready(Err(Closed::Evicted(reason)));
@@ -157,8 +168,8 @@ impl Connection {
             } else {
                 Poll::Pending
             }
-        })
-        .await
+        };
+        poll_fn(|context| self.throttle.timed(|| turn(context))).await
     }
 
     async fn read(&self, front: &Front) -> Result<(), Closed> {
@@ -173,6 +184,9 @@ impl Connection {
         };
         loop {
             self.shrink_pipeline(&mut input, PIPELINE_SIZE_MAX).await;
+            if let Some(delay) = self.throttle.delay() {
+                self.sit_out(&mut input, delay).await;
+            }
             let Some(frame) = input.frame(&self.link, limit).await? else { return Ok(()) };
             if std::mem::take(&mut is_first) {
                 let is_peers = *self.listener == shard.settings().peer_listener;
@@ -191,14 +205,30 @@ impl Connection {
                 if self.standing.get() == Standing::OnProbation {
                     return Ok(());
                 }
+                // Only now is it known to be a client's. Brokers' links are held to no rate.
+                let admitted = shard.quotas().admit_connection(runtime::now(), self.peer.ip());
+                match admitted {
+                    Ok(turn) => self.keep_waiting(&input, runtime::sleep_until(turn)).await,
+                    Err(reason) => {
+                        drop((frame, input));
+                        runtime::sleep(REFUSAL_DELAY).await;
+                        return Err(Closed::Evicted(reason));
+                    }
+                }
             }
             let (header, body) = RequestHeader::parse(&frame)?;
+            self.throttle.begin(&self.user, &header);
+            if self.throttle.delay().is_some() {
+                self.keep_waiting(&input, self.throttle.released()).await;
+            }
             if header.api_key == ApiKey::Produce {
                 memory.appends.has_room().await;
                 let outline = self.spare_outlines.borrow_mut().pop().unwrap_or_default();
                 let pending =
                     produce::begin(shard, &header, (&frame, body), (outline, &mut first_batches), &self.committed)
                         .await?;
+                self.throttle.charge(QuotaKey::ProducedBytes, frame.len() as u64);
+                self.throttle.charge_time();
                 self.pipeline_size.update(|size| size + pending.size() + 1);
                 if pending.is_ready() {
                     self.committed.raise();
@@ -215,10 +245,17 @@ impl Connection {
             let is_fetch = header.api_key == ApiKey::Fetch;
             let reply = if is_fetch {
                 let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard, &self.listener)));
-                let fetch = fetcher.begin(&header, body)?;
+                let (mut fetch, version) = (fetcher.begin(&header, body)?, header.version);
+                if let Some(bytes) = self.throttle.fetch_bytes_max() {
+                    fetch.limit(bytes);
+                }
                 drop(frame);
                 input.end_overdraft();
-                self.attend(&mut input, fetcher.answer(fetch, || front.output.buffer())).await?
+                let mut reply = self.attend(&mut input, fetcher.answer(fetch, || front.output.buffer())).await?;
+                self.throttle.charge(QuotaKey::FetchedBytes, reply.len() as u64);
+                self.throttle.charge_time();
+                protocol::fetch::set_throttle_time(reply.own(), version, self.throttle.delay_ms());
+                reply
             } else {
                 let _decoded = memory.requests.acquire(api::request_cost(header.api_key, body.len())).await;
                 let answer = self.answer(front, &header, body);
@@ -248,6 +285,7 @@ impl Connection {
             peer: self.peer,
             listener: self.listener.clone(),
             shard: front.shard.clone(),
+            throttle: self.throttle.clone(),
         };
         let (key, correlation_id, body) = (header.api_key, header.correlation_id, Bytes::copy_from_slice(body));
         async move { Ok(api::answer(&context, key, correlation_id, body).await?.into()) }
@@ -264,6 +302,30 @@ impl Connection {
             Either::Left((answer, _)) => Ok(answer),
             Either::Right(_) => Err(io::ErrorKind::ConnectionAborted.into()),
         }
+    }
+
+    /// Reads nothing until the throttle lets go. It ends early if the client leaves, but what it sent is still served.
+    async fn sit_out(&self, input: &mut Input, delay: Duration) {
+        if delay > PATIENCE || !input.is_cheap_to_keep() {
+            input.shrink();
+        }
+        self.excused(self.attend(input, self.throttle.released())).await.ok();
+    }
+
+    /// Makes a request that has been read wait, unless others need its memory.
+    async fn keep_waiting(&self, input: &Input, wait: impl Future<Output = ()>) {
+        if input.is_cheap_to_keep() {
+            self.excused(runtime::timeout(QUOTA_WAIT_MAX, wait)).await;
+        }
+    }
+
+    /// A wait of our making, for which the client counts as neither idle nor slow.
+    async fn excused<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.is_answering.set(true);
+        let outcome = wait.await;
+        self.is_answering.set(false);
+        self.link.active_at.set(runtime::now());
+        outcome
     }
 
     async fn shrink_pipeline(&self, input: &mut Input, size_max: usize) {
@@ -287,6 +349,7 @@ impl Connection {
                 match pending.finish(
                     &front.shard,
                     &self.listener,
+                    self.throttle.delay_ms(),
                     replies.get_or_insert_with(|| front.output.buffer()).own(),
                 ) {
                     Ok(outline) => {

@@ -61,7 +61,7 @@ impl Front {
 
     pub fn serve(self: Rc<Self>, accepted: Accepted, peer: SocketAddr, listener: usize, standing: Standing) {
         let link = Link::new(accepted.into_socket());
-        let connection = Rc::new(Connection::new(link, peer, self.listeners[listener].clone(), standing));
+        let connection = Rc::new(Connection::new(&self.shard, link, peer, self.listeners[listener].clone(), standing));
         let slot = self.connections.borrow_mut().insert(connection.clone());
         self.changed.notify_all();
         let serve = async move {

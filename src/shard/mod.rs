@@ -53,6 +53,7 @@ use crate::{
     config::Settings,
     mailbox::{Address, Mailbox},
     metadata::Image,
+    quota::Quotas,
     runtime::{self, sync::Notify},
     store::StoreError,
     types::{DirectoryId, LeaderEpoch, Offset, PartitionKey},
@@ -60,7 +61,7 @@ use crate::{
 use partition::Partition;
 use rustc_hash::FxHashMap;
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, Ref, RefCell},
     collections::BTreeMap,
     rc::Rc,
     sync::Arc,
@@ -130,6 +131,12 @@ impl Shard {
 
     pub fn view(&self) -> Arc<View> {
         self.view.borrow().clone()
+    }
+
+    /// Those of the view. It must not be kept across an `await`.
+    #[inline]
+    pub fn quotas(&self) -> Ref<'_, Quotas> {
+        Ref::map(self.view.borrow(), |view| &view.quotas)
     }
 
     /// The newest metadata, in which a partition that has just refused a request has its new leader.

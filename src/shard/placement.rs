@@ -7,7 +7,10 @@ use crate::{
     controller::LogEnd,
     mailbox::Mailbox,
     metadata::{Delta, Image, Place},
-    runtime::sync::{Budget, Notify},
+    runtime::{
+        self,
+        sync::{Budget, Notify},
+    },
     types::{Offset, PartitionKey},
 };
 use futures_util::future::join_all;
@@ -31,7 +34,7 @@ impl Publisher {
     /// Returns once every shard serves `image`.
     pub async fn publish(&self, image: Arc<Image>, delta: Delta) {
         let _turn = self.turn.acquire(1).await;
-        let orders = self.seating.borrow_mut().follow(image.clone(), delta);
+        let orders = self.seating.borrow_mut().follow(runtime::now(), image.clone(), delta);
         let give = |(to, orders)| {
             let image = image.clone();
             self.mailbox.call(to, async |shard: Rc<Shard>| shard.obey(image, orders).await)

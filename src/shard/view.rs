@@ -6,6 +6,7 @@ use crate::{
     mailbox::Address,
     metadata::Image,
     protocol::TopicRef,
+    quota::Quotas,
     types::{ClusterId, PartitionKey, TopicId},
 };
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub struct View {
     pub image: Arc<Image>,
     pub(super) routes: imbl::OrdMap<TopicId, Arc<Route>>,
     pub(super) throttles: Throttles,
+    pub(super) quotas: Quotas,
 }
 
 #[derive(Clone)]
@@ -47,7 +49,8 @@ pub(super) struct Seat {
 impl View {
     /// Stands in until the first image, before which nothing is served.
     pub(super) fn empty() -> Self {
-        Self { image: Arc::new(Image::new(ClusterId(0))), routes: imbl::OrdMap::new(), throttles: Throttles::default() }
+        let (routes, throttles, quotas) = Default::default();
+        Self { image: Arc::new(Image::new(ClusterId(0))), routes, throttles, quotas }
     }
 
     #[inline]

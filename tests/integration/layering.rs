@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 const FLOORS: &[&[&str]] = &[
     &["types"],
     &["host", "runtime", "batch", "protocol", "config", "metadata"],
-    &["producer", "replica", "group", "controller", "compaction", "store", "net", "peer"],
+    &["quota", "producer", "replica", "group", "controller", "compaction", "store", "net", "peer"],
     &["mailbox", "shard", "coordinator", "quorum", "cluster"],
     &["client", "api"],
     &["bench", "server"],

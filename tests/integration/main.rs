@@ -21,6 +21,7 @@ mod moving;
 mod offsets;
 mod places;
 mod produce;
+mod quotas;
 mod recovery;
 mod retention;
 mod startup;

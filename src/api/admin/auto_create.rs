@@ -2,6 +2,7 @@
 
 use super::controller::{PATIENCE, ask, change_each};
 use super::error::Failure;
+use super::mutations::{Allowance, partitions_of};
 use crate::api::Context;
 use crate::cluster::Unavailable;
 use crate::config::{Overrides, Settings};
@@ -23,12 +24,18 @@ pub async fn ensure_offsets_topic(context: &Context) -> Option<Arc<Topic>> {
 
 /// Creates topics with the default settings, and gives the ones that still do not exist.
 pub(super) async fn create<'a>(context: &Context, names: impl Iterator<Item = &'a str>) -> Vec<(&'a str, Failure)> {
-    let topics = names.map(|name| (name, Ok(with_defaults(context.settings(), name))));
+    let mut allowance = Allowance::new(context, true);
+    // The groups' topic is the cluster's own, so no client's quota counts it.
+    let topics = names.map(|name| {
+        let topic = with_defaults(context.settings(), name);
+        (name, if name == OFFSETS_TOPIC { Ok(topic) } else { allowance.create(context, topic) })
+    });
     let create = async |topics| {
         let created = ask(context, CreateTopics { topics, validate_only: false });
         runtime::timeout(PATIENCE, created).await.unwrap_or(Err(Unavailable))
     };
     let outcomes = change_each(topics, create).await;
+    context.throttle.charge_auto_creation(partitions_of(outcomes.iter().filter(|(name, _)| *name != OFFSETS_TOPIC)));
     let failed = |(name, outcome)| match outcome {
         Ok(_) | Err(Failure::Refused(Refusal::TopicExists(_))) => None,
         Err(failure) => Some((name, failure)),
@@ -38,7 +45,12 @@ pub(super) async fn create<'a>(context: &Context, names: impl Iterator<Item = &'
 
 /// Whether the cluster gets over this by itself.
 pub(super) fn is_passing(failure: &Failure) -> bool {
-    matches!(failure, Failure::Unavailable(_) | Failure::Refused(Refusal::Starting { .. } | Refusal::NoLiveBroker))
+    matches!(
+        failure,
+        Failure::Unavailable(_)
+            | Failure::OverQuota
+            | Failure::Refused(Refusal::Starting { .. } | Refusal::NoLiveBroker)
+    )
 }
 
 fn with_defaults(settings: &Settings, name: &str) -> NewTopic {

@@ -63,7 +63,7 @@ pub(super) async fn change_each<Key: Ord + Clone, Item, Done>(
         let position = *positions.entry(key.clone()).or_insert(distinct.len());
         match distinct.get_mut(position) {
             Some((_, first)) => {
-                *first = Err(Failure::Malformed("The request names this topic or partition more than once."))
+                *first = Err(Failure::Malformed("The request names this topic, partition or entity more than once."))
             }
             None => distinct.push((key, item)),
         }

@@ -4,12 +4,13 @@
 
 use super::controller::{ask, change_each, image_where, request_timeout};
 use super::error::Failure;
+use super::mutations::{Allowance, partitions_of};
 use super::wire::read_brokers;
 use crate::api::{Context, configs::describe_topic};
 use crate::cluster::Unavailable;
 use crate::config::{Overrides, Settings};
 use crate::controller::{CreateTopics, Layout, NewTopic, Outcomes, Refusal, TopicSummary};
-use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::{OFFSETS_TOPIC, QuotaKey};
 use crate::runtime;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
@@ -17,13 +18,21 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use std::time::Duration;
 
 const START_WAIT_MAX: Duration = Duration::from_secs(10);
+const QUOTA_ERROR_SINCE: i16 = 6;
 
 pub(super) async fn handle(context: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let (validate_only, limit) = (request.validate_only, request_timeout(request.timeout_ms).min(START_WAIT_MAX));
-    let topics = request.topics.iter().map(|topic| (&topic.name, read(context.settings(), topic)));
+    let mut allowance = Allowance::new(context, context.version >= QUOTA_ERROR_SINCE && !validate_only);
+    let topics = request
+        .topics
+        .iter()
+        .map(|topic| (&topic.name, read(context.settings(), topic).and_then(|topic| allowance.create(context, topic))));
     let outcomes = change_each(topics, |topics| create(context, CreateTopics { topics, validate_only }, limit));
-    let mut results = Vec::new();
-    for (name, outcome) in outcomes.await {
+    let (outcomes, mut results) = (outcomes.await, Vec::new());
+    if !validate_only {
+        context.throttle.charge(QuotaKey::Mutations, partitions_of(&outcomes));
+    }
+    for (name, outcome) in outcomes {
         let result = CreatableTopicResult::default().with_name(name.clone());
         results.push(match outcome {
             Ok(topic) => result

@@ -3,6 +3,7 @@
 use crate::cluster::Unavailable;
 use crate::controller::Refusal;
 use crate::quorum::VoterError;
+use crate::quota::QuotaError;
 use crate::types::ClusterId;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
@@ -20,6 +21,12 @@ pub(super) enum Failure {
     ElectionPending,
     #[error("The request is for another cluster. This one is {0}.")]
     OtherCluster(ClusterId),
+    #[error(
+        "The client has made or deleted more partitions than its controller_mutation_rate allows. Try again later."
+    )]
+    OverQuota,
+    #[error(transparent)]
+    Quota(#[from] QuotaError),
     #[error(transparent)]
     Voter(#[from] VoterError),
     #[error(transparent)]
@@ -31,7 +38,8 @@ pub(super) enum Failure {
 impl Failure {
     pub fn code(&self) -> i16 {
         match self {
-            Self::Malformed(_) => ResponseError::InvalidRequest,
+            Self::Malformed(_) | Self::Quota(_) => ResponseError::InvalidRequest,
+            Self::OverQuota => ResponseError::ThrottlingQuotaExceeded,
             Self::DeletionDisabled => ResponseError::TopicDeletionDisabled,
             Self::OtherCluster(_) => ResponseError::InconsistentClusterId,
             Self::Voter(error) => voter_code(error),
@@ -89,13 +97,15 @@ pub(in crate::api) fn refusal_code(refusal: &Refusal) -> ResponseError {
             ResponseError::InvalidReplicaAssignment
         }
         Refusal::Config(_) => ResponseError::InvalidConfig,
-        Refusal::RequestTooLarge | Refusal::BrokerFull { .. } => ResponseError::PolicyViolation,
+        Refusal::RequestTooLarge | Refusal::BrokerFull { .. } | Refusal::TooManyQuotas => {
+            ResponseError::PolicyViolation
+        }
         Refusal::NoReassignment => ResponseError::NoReassignmentInProgress,
         Refusal::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
         Refusal::PreferredNotInSync => ResponseError::PreferredLeaderNotAvailable,
         Refusal::NoLiveReplica => ResponseError::EligibleLeadersNotAvailable,
         Refusal::NotRegistered(_) => ResponseError::BrokerIdNotRegistered,
-        Refusal::Level(_) => ResponseError::UnsupportedVersion,
+        Refusal::Level(_) | Refusal::QuotasNeedUpgrade => ResponseError::UnsupportedVersion,
         Refusal::Feature(_) => ResponseError::InvalidUpdateVersion,
     }
 }

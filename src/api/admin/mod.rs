@@ -2,6 +2,7 @@
 //! to the active controller, and are answered once every shard of this broker has seen them.
 
 mod add_raft_voter;
+mod alter_client_quotas;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod auto_create;
@@ -9,6 +10,7 @@ mod controller;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_log_dirs;
 mod describe_quorum;
@@ -18,6 +20,7 @@ mod error;
 mod init_producer_id;
 mod list_partition_reassignments;
 mod metadata;
+mod mutations;
 mod reach;
 mod remove_raft_voter;
 mod unregister_broker;
@@ -30,10 +33,11 @@ pub(super) use error::{refusal_code, short_message};
 
 use super::{Api, api};
 use kafka_protocol::messages::{
-    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest,
-    CreateTopicsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeLogDirsRequest, DescribeQuorumRequest,
-    DescribeTopicPartitionsRequest, ElectLeadersRequest, InitProducerIdRequest, ListPartitionReassignmentsRequest,
-    MetadataRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest, UpdateFeaturesRequest,
+    AddRaftVoterRequest, AlterClientQuotasRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeClientQuotasRequest,
+    DescribeClusterRequest, DescribeLogDirsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
+    ElectLeadersRequest, InitProducerIdRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    RemoveRaftVoterRequest, UnregisterBrokerRequest, UpdateFeaturesRequest,
 };
 
 pub(super) const APIS: &[Api] = &[
@@ -47,7 +51,9 @@ pub(super) const APIS: &[Api] = &[
     api!(ElectLeadersRequest, 0..=2, elect_leaders::handle),
     api!(AlterPartitionReassignmentsRequest, 0..=1, alter_partition_reassignments::handle),
     api!(ListPartitionReassignmentsRequest, 0..=0, list_partition_reassignments::handle),
-    api!(DescribeQuorumRequest, 0..=2, describe_quorum::handle),
+    api!(DescribeClientQuotasRequest, 0..=1, describe_client_quotas::handle),
+    api!(AlterClientQuotasRequest, 0..=1, alter_client_quotas::handle),
+    api!(DescribeQuorumRequest, 0..=2, describe_quorum::handle, no_throttle_time),
     api!(UpdateFeaturesRequest, 0..=2, update_features::handle),
     api!(DescribeClusterRequest, 0..=2, describe_cluster::handle),
     api!(UnregisterBrokerRequest, 0..=0, unregister_broker::handle),

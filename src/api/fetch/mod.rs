@@ -51,6 +51,13 @@ pub struct Fetch {
     deadline: Instant,
 }
 
+impl Fetch {
+    /// Asks for no more than `bytes`, which must not be 0.
+    pub fn limit(&mut self, bytes: usize) {
+        (self.min_bytes, self.max_bytes) = (self.min_bytes.min(bytes), self.max_bytes.min(bytes));
+    }
+}
+
 impl Fetcher {
     pub fn new(shard: &Rc<Shard>, listener: &Rc<str>) -> Self {
         Self {

@@ -81,7 +81,6 @@ impl Reply {
             |a: &Row, b: &Row| cursors.slots[a.slot as usize].topic == cursors.slots[b.slot as usize].topic;
         let head = ResponseHead {
             correlation_id: fetch.correlation_id,
-            throttle_time_ms: 0,
             error_code: fetch.error.map_or(0, |error| error.code()),
             session_id: if fetch.error.is_some() { 0 } else { session_id },
             topic_count: self.rows.chunk_by(same_topic).count(),

@@ -192,10 +192,16 @@ impl Pending {
     }
 
     /// Appends the answer to `out`, once it is ready.
-    pub fn finish(mut self, shard: &Shard, listener: &str, out: &mut Vec<u8>) -> Result<Outline, Unacknowledged> {
+    pub fn finish(
+        mut self,
+        shard: &Shard,
+        listener: &str,
+        throttle_time_ms: i32,
+        out: &mut Vec<u8>,
+    ) -> Result<Outline, Unacknowledged> {
         assert!(self.is_ready(), "a write would be acknowledged before its commit");
         if self.wants_reply {
-            self.reply(Hints::new(shard, listener), out);
+            self.reply(Hints::new(shard, listener), throttle_time_ms, out);
         } else if self.outline.partitions.iter().any(|(_, refusal)| refusal.is_some())
             || self.appends.outcomes().iter().any(Result::is_err)
         {
@@ -205,7 +211,7 @@ impl Pending {
         Ok(self.outline)
     }
 
-    fn reply(&self, mut hints: Hints<'_>, out: &mut Vec<u8>) {
+    fn reply(&self, mut hints: Hints<'_>, throttle_time_ms: i32, out: &mut Vec<u8>) {
         let Outline { names, topics, partitions } = &self.outline;
         let outcomes = self.appends.outcomes();
         let (mut partitions, mut outcomes) = (partitions.iter(), outcomes.iter());
@@ -249,7 +255,7 @@ impl Pending {
             }
             response.end_topic();
         }
-        response.end(0, &hints.endpoints());
+        response.end(throttle_time_ms, &hints.endpoints());
     }
 }
 

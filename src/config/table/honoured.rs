@@ -108,6 +108,18 @@ pub(super) fn keys() -> Vec<Key> {
         key("max.connections.per.ip", Int).or(INT_MAX).min(0).vital().does("The most connections from one address."),
         key("max.connections.per.ip.overrides", String).or("").vital()
             .does("Other limits for some addresses, as a list of `address:count`. Host names are not looked up."),
+        key("max.connection.creation.rate", Int).or(INT_MAX).min(1).dynamic()
+            .does("The new client connections a second that the broker serves. It can be changed at run time."),
+        key("quota.producer.default", Long).or(LONG_MAX).min(1).dynamic().hidden()
+            .does("The bytes a second that each client id may produce, if no other [quota](quotas.md) applies. It \
+                   can be changed at run time."),
+        key("quota.consumer.default", Long).or(LONG_MAX).min(1).dynamic().hidden().does("The same for fetching."),
+        key("quota.window.size.seconds", Int).or("1").min(1)
+            .does("How many seconds of an unused quota a client may save up. It is also the longest delay for \
+                   `request_percentage`."),
+        key("controller.quota.window.num", Int).or("11").min(1)
+            .does("How many windows of an unused `controller_mutation_rate` a client may save up."),
+        key("controller.quota.window.size.seconds", Int).or("1").min(1).does("The length of such a window."),
         key("auto.create.topics.enable", Boolean).or("true")
             .does("Whether asking for an unknown topic's metadata may create it."),
         key("delete.topic.enable", Boolean).or("true").vital().does("Whether topics may be deleted."),

@@ -203,18 +203,20 @@ pub(super) fn keys() -> Vec<Key> {
             ],
         ),
         ignored(
-            "There are no quotas or logins for these to tune",
+            "There are no logins for these to tune",
             &[
-                key("alter.log.dirs.replication.quota.window.num", Int).or("11").min(1),
-                key("alter.log.dirs.replication.quota.window.size.seconds", Int).or("1").min(1),
                 key("connection.failed.authentication.delay.ms", Int).or("100").min(0),
-                key("controller.quota.window.num", Int).or("11").min(1),
-                key("controller.quota.window.size.seconds", Int).or("1").min(1),
                 key("delegation.token.expiry.check.interval.ms", Long).or("3600000").min(1),
                 key("delegation.token.expiry.time.ms", Long).or("86400000").min(1),
                 key("delegation.token.max.lifetime.ms", Long).or("604800000").min(1),
+            ],
+        ),
+        ignored(
+            "Rates are kept by a running balance, not sampled over windows",
+            &[
+                key("alter.log.dirs.replication.quota.window.num", Int).or("11").min(1),
+                key("alter.log.dirs.replication.quota.window.size.seconds", Int).or("1").min(1),
                 key("quota.window.num", Int).or("11").min(1),
-                key("quota.window.size.seconds", Int).or("1").min(1),
                 key("replication.quota.window.num", Int).or("11").min(1),
                 key("replication.quota.window.size.seconds", Int).or("1").min(1),
             ],

@@ -10,7 +10,7 @@ use super::key::{Class, Key, Kind, Range};
 use std::{collections::BTreeMap, sync::LazyLock};
 
 pub(super) use ignored::{JVM_METRICS, OBSOLETE};
-pub(super) use refused::{NO_PLUGINS, NO_QUOTAS, NO_SECURITY};
+pub(super) use refused::{NO_PLUGINS, NO_SECURITY};
 
 pub(super) static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::new(topic::keys()));
 

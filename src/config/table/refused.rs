@@ -1,10 +1,9 @@
 //! Broker keys that ask for something missing here, and that would be unsafe to ignore.
 
-use super::{INT_MAX, Key, Kind::*, LONG_MAX, key, refused};
+use super::{Key, Kind::*, key, refused};
 
 pub const NO_PLUGINS: &str = "Java plugins cannot be loaded";
 pub const NO_SECURITY: &str = "there is no TLS or SASL yet, so traffic would be neither encrypted nor authenticated";
-pub const NO_QUOTAS: &str = "there are no quotas yet, so clients would not be held to the limit";
 pub const NO_REMOTE_STORAGE: &str = "there is no remote storage, so a long retention would fill the local disk";
 const NO_ACLS: &str = "there are no ACLs yet, so every client could do everything";
 
@@ -14,6 +13,7 @@ pub(super) fn keys() -> Vec<Key> {
             NO_PLUGINS,
             &[
                 key("alter.config.policy.class.name", Class),
+                key("client.quota.callback.class", Class),
                 key("create.topic.policy.class.name", Class),
                 key("group.consumer.assignors", List).or("uniform,range"),
                 key("group.share.assignors", List).or("simple"),
@@ -120,15 +120,6 @@ pub(super) fn keys() -> Vec<Key> {
                 key("authorizer.class.name", String).or(""),
                 key("super.users", String).hidden(),
                 key("allow.everyone.if.no.acl.found", Boolean).or("true").hidden(),
-            ],
-        ),
-        refused(
-            NO_QUOTAS,
-            &[
-                key("client.quota.callback.class", Class),
-                key("max.connection.creation.rate", Int).or(INT_MAX),
-                key("quota.producer.default", Long).or(LONG_MAX).hidden(),
-                key("quota.consumer.default", Long).or(LONG_MAX).hidden(),
             ],
         ),
         refused(NO_REMOTE_STORAGE, &[key("remote.log.storage.system.enable", Boolean).or("false")]),

@@ -19,7 +19,7 @@ fn update(controller: &mut Controller, name: &str, level: i16, validate_only: bo
 
 #[test]
 fn a_new_cluster_starts_at_the_highest_level_of_its_founders() {
-    for (third, level) in [(Some(profile(false)), 2), (old_voter(), 1)] {
+    for (third, level) in [(Some(profile(false)), LEVELS.1), (old_voter(), 1)] {
         let mut controller = cluster(0);
         take_office(&mut controller, &[(7, Some(profile(false))), (8, Some(profile(false))), (9, None)]);
         controller.register_broker(registration(1)).unwrap();
@@ -61,11 +61,15 @@ fn the_level_never_falls_and_an_old_broker_is_refused() {
     let mut controller = cluster(1);
     let records = controller.records().len();
     let mut update = |name, level| update(&mut controller, name, level, false);
-    assert_eq!(update(METADATA_VERSION, 1), Err(FeatureError::Downgrade { current: 2, asked: 1 }.into()));
-    assert!(matches!(update(METADATA_VERSION, 3), Err(Refusal::Feature(FeatureError::Unsupported { .. }))));
+    let current = LEVELS.1;
+    assert_eq!(update(METADATA_VERSION, 1), Err(FeatureError::Downgrade { current, asked: 1 }.into()));
+    assert!(matches!(update(METADATA_VERSION, current + 1), Err(Refusal::Feature(FeatureError::Unsupported { .. }))));
     assert_eq!(update("group.version", 1), Err(FeatureError::Unknown("group.version".into()).into()));
-    assert_eq!([update(METADATA_VERSION, 2), update("group.version", 0)], [Ok(()), Ok(())]);
-    assert_eq!(controller.register_broker(old_broker(2)), Err(UnsupportedLevel { level: 2, supported: OLD }.into()));
+    assert_eq!([update(METADATA_VERSION, current), update("group.version", 0)], [Ok(()), Ok(())]);
+    assert_eq!(
+        controller.register_broker(old_broker(2)),
+        Err(UnsupportedLevel { level: current, supported: OLD }.into())
+    );
     assert_eq!(controller.records().len(), records);
 }
 

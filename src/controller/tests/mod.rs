@@ -2,6 +2,7 @@ mod directories;
 mod features;
 mod model;
 mod properties;
+mod quotas;
 mod scenarios;
 mod spreading;
 mod topics;

@@ -117,9 +117,10 @@ fn responses_match_byte_for_byte_with_records_copied_or_referenced() {
         let mut expected = response(rng, version);
         let FetchResponse { throttle_time_ms, error_code, session_id, .. } = expected;
         let topic_count = expected.responses.len();
-        let head = ResponseHead { correlation_id: 77, throttle_time_ms, error_code, session_id, topic_count };
+        let head = ResponseHead { correlation_id: 77, error_code, session_id, topic_count };
         let (mut out, mut referenced) = (vec![9], Vec::new());
         let mut response = Response::begin(&mut out, version, &head);
+        crate::protocol::fetch::set_throttle_time(&mut out[1..], version, throttle_time_ms);
         for topic in &mut expected.responses {
             response.topic(&mut out, topic_ref(&topic.topic, topic.topic_id), topic.partitions.len());
             for partition in &mut topic.partitions {

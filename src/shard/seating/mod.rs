@@ -14,9 +14,10 @@ use super::{
     view::{Berth, Seat},
 };
 use crate::{
-    config::{Settings, ThrottleRates, TopicConfig},
+    config::{QuotaConfig, Settings, ThrottleRates, TopicConfig},
     mailbox::Address,
     metadata::{Delta, Image, Place, Topic},
+    runtime::Instant,
     types::{DirectoryId, LeaderEpoch, PartitionKey},
 };
 use std::{
@@ -65,7 +66,7 @@ impl Seating {
     }
 
     /// Takes in the next image, and gives each shard's orders.
-    pub fn follow(&mut self, image: Arc<Image>, delta: Delta) -> Vec<Orders> {
+    pub fn follow(&mut self, now: Instant, image: Arc<Image>, delta: Delta) -> Vec<Orders> {
         self.view.image = image.clone();
         self.discard(self.unclaimed.iter().copied().filter(|(key, _)| image.was_deleted(&key.topic)).collect());
         for id in &delta.deleted_topics {
@@ -74,8 +75,12 @@ impl Seating {
                 self.unseat(PartitionKey { topic: route.id, index }, seat, PartitionError::Unknown);
             }
         }
+        let broker = image.broker_config(self.settings.node_id);
+        if delta.configs_changed || delta.quotas_changed {
+            let config = QuotaConfig::resolve(&self.settings, image.cluster_config(), broker);
+            self.view.quotas = self.view.quotas.revised(now, image.quotas(), &config);
+        }
         if delta.configs_changed {
-            let broker = image.broker_config(self.settings.node_id);
             self.view.throttles.rates = ThrottleRates::resolve(&self.settings, image.cluster_config(), broker);
             image.topics().for_each(|topic| self.reroute(topic));
         } else {

@@ -32,7 +32,7 @@ fn start(copies: &[(usize, usize, u32)], broker: i32, places: &[(usize, u32)]) -
         image.replay(&record, &mut Delta::default()).unwrap();
     }
     let delta = Delta::everything(&image);
-    let orders = seating.follow(image.into(), delta);
+    let orders = seating.follow(Instant::default(), image.into(), delta);
     (seating, orders)
 }
 
@@ -77,7 +77,7 @@ fn a_copy_from_an_earlier_time_as_a_replica_goes_once_the_new_one_is_in_sync() {
         let partition = Partition { places, in_sync, ..Partition::new(vec![other, own]) }.into();
         let (mut image, mut delta) = (Image::clone(&seating.view.image), Delta::default());
         image.replay(&Record::ChangePartition { key: KEY, partition }, &mut delta).unwrap();
-        assert_eq!(told(&seating.follow(image.into(), delta)), [vec![(1, 1, 1024)], discarded]);
+        assert_eq!(told(&seating.follow(Instant::default(), image.into(), delta)), [vec![(1, 1, 1024)], discarded]);
     }
 }
 

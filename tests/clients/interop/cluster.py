@@ -119,7 +119,7 @@ def rack(cluster: Cluster) -> None:
 
 
 def features(cluster: Cluster) -> None:
-    upgrade = f"features upgrade --feature {FEATURE}=2"
+    upgrade = f"features upgrade --feature {FEATURE}=3"
     tool(cluster.entry, "features describe", rf"{FEATURE}\s.*SupportedMaxVersion: 1\s+FinalizedVersionLevel: 1")
     expect_refusal(cluster.entry, upgrade, "Could not upgrade")
     for number, node in cluster.nodes.items():
@@ -127,8 +127,8 @@ def features(cluster: Cluster) -> None:
         if number in FOUNDERS:
             node.restart()
             cluster.await_brokers(FOUNDERS)
-    tool(cluster.entry, upgrade, f"{FEATURE} was upgraded to 2")
-    tool(cluster.entry, "features describe", rf"{FEATURE}\s.*SupportedMaxVersion: 2\s+FinalizedVersionLevel: 2")
+    tool(cluster.entry, upgrade, f"{FEATURE} was upgraded to 3")
+    tool(cluster.entry, "features describe", rf"{FEATURE}\s.*SupportedMaxVersion: 3\s+FinalizedVersionLevel: 3")
 
 
 def membership(cluster: Cluster) -> None:

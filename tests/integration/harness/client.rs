@@ -12,8 +12,11 @@ use std::{
     net::{SocketAddr, TcpStream},
 };
 
+const DEFAULT_ID: &str = "test";
+
 pub struct Client {
     socket: TcpStream,
+    id: String,
     correlation_id: i32,
 }
 
@@ -35,7 +38,12 @@ impl Client {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { socket, correlation_id: 0 })
+        Ok(Self { socket, id: DEFAULT_ID.into(), correlation_id: 0 })
+    }
+
+    /// Sets the client id of its requests.
+    pub fn named(self, id: &str) -> Self {
+        Self { id: id.into(), ..self }
     }
 
     pub fn try_call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
@@ -62,7 +70,7 @@ impl Client {
 
     pub fn try_send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<Pending<R>> {
         self.correlation_id += 1;
-        self.socket.write_all(&Self::frame(self.correlation_id, version, request))?;
+        self.socket.write_all(&Self::frame_from(&self.id, self.correlation_id, version, request))?;
         Ok(Pending { correlation_id: self.correlation_id, version, request: PhantomData })
     }
 
@@ -79,12 +87,16 @@ impl Client {
 
     /// A request as it goes on the wire, length first.
     pub fn frame<R: Request>(correlation_id: i32, version: i16, request: &R) -> Vec<u8> {
+        Self::frame_from(DEFAULT_ID, correlation_id, version, request)
+    }
+
+    fn frame_from<R: Request>(id: &str, correlation_id: i32, version: i16, request: &R) -> Vec<u8> {
         let mut payload = Vec::new();
         RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(correlation_id)
-            .with_client_id(Some(text("test")))
+            .with_client_id(Some(text(id)))
             .encode(&mut payload, R::header_version(version))
             .unwrap();
         request.encode(&mut payload, version).unwrap();
