@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import cluster, compaction, compression, groups
+from . import cluster, compaction, compression, groups, quotas
 from .brokers import Broker
 from .clients import CLIENTS, CONFLUENT, FRANZ, JAVA, KAFKA_PYTHON, KCAT, Client
 from .processes import ROOT, CheckError, expect, run
@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     target.add_argument(
         "--kafka", action="store_true", help="test Apache Kafka instead, to check the checks (no cluster)"
     )
-    parser.add_argument("--quick", action="store_true", help="a 10 MB log, no mixed groups, half the cluster checks")
+    parser.add_argument("--quick", action="store_true", help="a 10 MB log, and fewer of the slow checks")
     parser.add_argument("--log-file", type=Path, help="the file to send (default: a trace log of Apache Kafka)")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the checks whose name contains TEXT")
     return parser.parse_args()
@@ -77,6 +77,15 @@ def cluster_passes(home: Path, arguments: argparse.Namespace) -> list[bool]:
         return [passes(nodes.entry, name, partial(check, nodes)) for name, check in checks.items()]
 
 
+def quota_passes(home: Path, arguments: argparse.Namespace) -> list[bool]:
+    if arguments.kafka or arguments.quick or arguments.only not in "shared-quota":
+        return []
+    broker = Broker.penstock(home / "quota", arguments.binary)
+    broker.settings["shards"] = "4"
+    with broker:
+        return [passes(broker, "shared-quota", partial(quotas.shared_rate, broker))]
+
+
 def main() -> int:
     arguments = parse_arguments()
     # Under the build directory, because /tmp may be a file system without direct I/O.
@@ -95,6 +104,7 @@ def main() -> int:
             results = list(pool.map(lambda name: passes(broker, name, partial(checks[name], broker)), checks))
         if arguments.only in "log-file":
             results.append(passes(broker, "log-file", partial(log_file, broker)))
+    results += quota_passes(home, arguments)
     results += cluster_passes(home, arguments)
 
     print(f"interop: {results.count(True)} passed, {results.count(False)} failed")

@@ -64,6 +64,18 @@ def configs(broker: Broker) -> None:
     )
 
 
+def quotas(broker: Broker) -> None:
+    both = "configs --entity-type users --entity-name tool --entity-type clients --entity-default"
+    tool(broker, f"{both} --alter --add-config producer_byte_rate=1024,request_percentage=12.5", "Completed updating")
+    tool(broker, f"{both} --alter --delete-config request_percentage", "Completed updating")
+    expect_refusal(broker, f"{both} --alter --add-config consumer_byte_rate=0.5", "InvalidRequestException")
+    tool(broker, f"{both} --describe", r"'tool', the default client-id are producer_byte_rate=1024\.0$")
+
+    address = "configs --entity-type ips --entity-name 127.0.0.9"
+    tool(broker, f"{address} --alter --add-config connection_creation_rate=5", "Completed updating")
+    tool(broker, "configs --entity-type ips --describe", r"'127\.0\.0\.9' are connection_creation_rate=5\.0$")
+
+
 def consumer_groups(broker: Broker) -> None:
     fill(broker, "tool-groups")
     tool(
@@ -101,4 +113,4 @@ def cluster(broker: Broker) -> None:
     tool(broker, "broker-api-versions", r"Produce\(0\): 0 to 13", r"Fetch\(1\): 4 to 18")
 
 
-TOOLS: list[Callable[[Broker], None]] = [topics, configs, consumer_groups, offsets, perf, cluster]
+TOOLS: list[Callable[[Broker], None]] = [topics, configs, quotas, consumer_groups, offsets, perf, cluster]
