@@ -15,7 +15,8 @@ TOPIC = "quota"
 CLIENTS = 8
 RATE = 10_000_000
 RECORD = bytes(10_000)
-WINDOW_SECONDS = 10
+# Up to eight requests of 1 MB are served ahead of the rate, and that lead varies.
+WINDOW_SECONDS = 20
 
 
 class Flood:
