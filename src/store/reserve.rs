@@ -10,8 +10,9 @@ use std::{io, path::Path};
 /// All the stores of a disk keep back at most this, or a twentieth of the disk.
 const RESERVE_BYTES_MIN: u64 = 512_000_000;
 const RESERVE_DIVISOR: u64 = 20;
-/// What a store may take beside its spares: the log's extent, the cleaner's slack and output, and surplus spares.
+/// What a store may take beside its spares: the log's extent, the cleaner's slack and output, and the least surplus.
 const WORKING_EXTENTS: usize = 8;
+const SURPLUS_MIN: usize = 2;
 const FITTED_EXTENT_BYTES_MIN: u64 = 1 << 20;
 /// One for the log, and one that can be given up to make room for the cleaner.
 const RESERVED_SPARES: usize = 2;
@@ -26,11 +27,21 @@ impl Options {
     }
 
     fn fitted(self, disk_bytes: u64) -> Self {
-        let extents = self.stores_on_disk * (self.spare_extents + WORKING_EXTENTS);
-        let share = RESERVE_BYTES_MIN.max(disk_bytes / RESERVE_DIVISOR).min(disk_bytes / 2) / extents as u64;
+        let share = self.reserve_bytes(disk_bytes) / (self.spare_extents + WORKING_EXTENTS) as u64;
         // A power of two, so that a disk whose size changes a little keeps its spares.
         let fitting = 1 << share.max(FITTED_EXTENT_BYTES_MIN).ilog2();
         Self { extent_bytes: u64::from(self.extent_bytes).min(fitting) as u32, ..self }
+    }
+
+    /// One store's share.
+    fn reserve_bytes(&self, disk_bytes: u64) -> u64 {
+        RESERVE_BYTES_MIN.max(disk_bytes / RESERVE_DIVISOR).min(disk_bytes / 2) / self.stores_on_disk as u64
+    }
+
+    /// How many spares beyond the set number the reserve has room for.
+    fn surplus_in_reserve(&self, disk_bytes: u64) -> usize {
+        let extents = (self.reserve_bytes(disk_bytes) / u64::from(self.extent_bytes)) as usize;
+        extents.saturating_sub(self.spare_extents + WORKING_EXTENTS) + SURPLUS_MIN
     }
 }
 
@@ -38,6 +49,10 @@ impl Store {
     #[inline]
     pub(super) fn is_down_to_reserve(&self) -> bool {
         self.out_of_space.get() && self.state.borrow().spares.count() <= RESERVED_SPARES
+    }
+
+    pub(super) fn surplus_in_reserve(&self) -> Result<usize, StoreError> {
+        Ok(self.options.surplus_in_reserve(fs::space(&self.files.dir).during("measure", &self.files.dir)?.total_bytes))
     }
 
     pub(super) fn require_room_for_spare(&self) -> Result<(), StoreError> {
@@ -90,5 +105,14 @@ mod tests {
             [(2, 1), (2, 2), (2, 32), (40, 2), (100, 32), (4000, 64)].map(|(a, b)| extent_mib(a, b)),
             [32, 16, 1, 64, 8, 64]
         );
+    }
+
+    #[test]
+    fn surplus_spares_take_what_is_left_of_the_reserve() {
+        let surplus = |disk_gb: u64, stores_on_disk| {
+            let options = Options { extent_bytes: 64 << 20, spare_extents: 4, stores_on_disk, ..OPTIONS };
+            options.fitted(disk_gb * 1_000_000_000).surplus_in_reserve(disk_gb * 1_000_000_000)
+        };
+        assert_eq!([(2, 1), (40, 2), (1000, 1), (4000, 64)].map(|(a, b)| surplus(a, b)), [5, 4, 735, 36]);
     }
 }

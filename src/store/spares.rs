@@ -11,7 +11,8 @@ use std::{collections::VecDeque, convert::Infallible, time::Duration};
 const TICK: Duration = Duration::from_secs(1);
 /// Filling keeps ahead of a light load with this many.
 const FILLED_SPARES: usize = 2;
-/// Spares beyond the set number may take this part of the live bytes, or two extents.
+/// Spares beyond the set number may take this part of the live bytes, or what the reserve has room for. They are
+/// worth keeping, since each commit to a new file also has to write its metadata.
 const SURPLUS_DIVISOR: u64 = 20;
 /// They are deleted when they have not been needed for this long.
 const SURPLUS_LIFE: Duration = Duration::from_secs(30);
@@ -213,12 +214,13 @@ impl Store {
         if self.state.borrow().spares.count() <= wanted {
             return Ok(false);
         }
-        let (has_room, extent_bytes) = (self.require_room_for_spare().is_ok(), u64::from(self.options.extent_bytes));
+        let in_reserve = self.require_room_for_spare().and_then(|()| self.surplus_in_reserve()).ok();
         let file = {
             let state = &mut *self.state.borrow_mut();
-            let is_stale = state.spares.written.front().is_none_or(|(_, since)| since.elapsed() > SURPLUS_LIFE);
-            let surplus_max = (state.leases.usage().live_bytes / SURPLUS_DIVISOR / extent_bytes).max(2) as usize;
-            state.spares.take_beyond(if has_room && !is_stale { wanted + surplus_max } else { wanted })
+            let is_fresh = state.spares.written.front().is_some_and(|(_, since)| since.elapsed() <= SURPLUS_LIFE);
+            let for_live = state.leases.usage().live_bytes / SURPLUS_DIVISOR / u64::from(self.options.extent_bytes);
+            let surplus_max = in_reserve.filter(|_| is_fresh).map_or(0, |count| count.max(for_live as usize));
+            state.spares.take_beyond(wanted + surplus_max)
         };
         let Some(file) = file else { return Ok(false) };
         self.files.remove(file).await.map(|()| true)

@@ -85,6 +85,11 @@ impl Mixed {
     }
 }
 
+/// The store's share of the reserve has room for no more spares than `bytes_allowed` counts.
+fn crowded(options: Options) -> Options {
+    Options { stores_on_disk: 1 << 20, ..options }
+}
+
 async fn seconds(count: u64) {
     runtime::sleep(Duration::from_secs(count)).await;
 }
@@ -94,7 +99,7 @@ fn the_space_of_deleted_replicas_is_freed_though_one_lives_in_every_extent() {
     on_a_host(async |host| {
         let same = host.clone();
         live(&host, async move {
-            let mut rig = Mixed::create(WIDE, 10, &[]).await;
+            let mut rig = Mixed::create(crowded(WIDE), 10, &[]).await;
             rig.rounds(100, 14_000).await;
             rig.delete(1).await;
             assert!(same.disk().used_bytes() > 2 * rig.bytes_allowed());
@@ -134,7 +139,7 @@ fn padding_is_freed() {
     on_a_host(async |host| {
         let same = host.clone();
         live(&host, async move {
-            let rig = Mixed::create(OPTIONS, 1, &[]).await;
+            let rig = Mixed::create(crowded(OPTIONS), 1, &[]).await;
             rig.rounds(600, 100).await;
             seconds(5).await;
             assert!(same.disk().used_bytes() < rig.bytes_allowed().min(600 * BLOCK as u64 / 2));

@@ -23,11 +23,14 @@ fn dead_extents_are_recycled_and_their_old_frames_never_return() {
 #[test]
 fn surplus_spares_go_back_to_the_filesystem() {
     on_a_host(async |host| {
-        live(&host, async {
+        let same = host.clone();
+        live(&host, async move {
             let rig = Rig::create().await;
             rig.commit(120).await;
             rig.delete_all().await;
-            runtime::sleep(Duration::from_secs(70)).await;
+            runtime::sleep(Duration::from_secs(10)).await;
+            assert!(extents(&same).len() > 3 + 2 * OPTIONS.spare_extents, "a load that returns soon would use them");
+            runtime::sleep(Duration::from_secs(60)).await;
             fs::sync_dir(Path::new(DIR)).await.unwrap();
         })
         .await;
