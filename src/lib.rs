@@ -14,6 +14,7 @@ pub mod group;
 pub mod host;
 pub mod mailbox;
 pub mod metadata;
+pub mod metrics;
 pub mod net;
 pub mod peer;
 pub mod producer;

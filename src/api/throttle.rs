@@ -2,6 +2,7 @@
 
 use crate::{
     metadata::QuotaKey,
+    metrics::{ClientName, Hold},
     protocol::RequestHeader,
     quota::Meter,
     runtime::{self, Instant},
@@ -22,6 +23,7 @@ const FETCH_BYTES_WANTED: usize = 64 << 10;
 pub struct Throttle {
     shard: Rc<Shard>,
     meter: RefCell<Meter>,
+    client: RefCell<ClientName>,
     /// The shard's time that the connection has had and has not been charged for: before this turn, and since when in it.
     busy: Cell<Duration>,
     busy_since: Cell<Option<Instant>>,
@@ -29,8 +31,8 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn new(shard: &Rc<Shard>) -> Self {
-        let (meter, busy, busy_since) = Default::default();
-        Self { shard: shard.clone(), meter, busy, busy_since }
+        let (meter, client, busy, busy_since) = Default::default();
+        Self { shard: shard.clone(), meter, client, busy, busy_since }
     }
 
     /// Runs one turn of the connection's work, and times it if its client has a request quota.
@@ -48,7 +50,10 @@ impl Throttle {
     #[inline]
     pub fn begin(&self, user: &str, header: &RequestHeader<'_>) {
         let mut meter = self.meter.borrow_mut();
-        meter.identify(&self.shard.quotas(), runtime::now, user, header.client_id.unwrap_or_default());
+        let client_id = header.client_id.unwrap_or_default();
+        if meter.identify(&self.shard.quotas(), runtime::now, user, client_id) {
+            self.client.replace(ClientName::new(user, client_id));
+        }
         self.start_timing(&meter);
         match header.api_key {
             ApiKey::Produce => meter.join_queue(QuotaKey::ProducedBytes, runtime::now),
@@ -86,6 +91,7 @@ impl Throttle {
 
     /// Waits until the delay has passed, or the quota that caused it has changed.
     pub async fn released(&self) {
+        let _hold = Hold::begin(&self.client.borrow());
         while let Some(delay) = self.delay() {
             runtime::timeout(delay, self.shard.view_changed()).await;
         }

@@ -22,6 +22,16 @@ struct Cli {
     /// The least severe messages to log: error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
+    /// How to write the log
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    /// One object on each line, with timestamp, level, message and target
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -45,11 +55,14 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    start_logging(cli.log_level);
+    start_logging(cli.log_level, cli.log_format);
     match run(cli.command.unwrap_or_else(|| Command::Serve(serve::Args::default()))) {
         Ok(status) => status,
         Err(error) => {
-            eprintln!("error: {error}");
+            match cli.log_format {
+                LogFormat::Json if cli.log_level != LevelFilter::OFF => tracing::error!("{error}"),
+                _ => eprintln!("error: {error}"),
+            }
             if error.is::<store::DamageFound>() { store::DamageFound::STATUS.into() } else { ExitCode::FAILURE }
         }
     }
@@ -68,14 +81,16 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn start_logging(level: LevelFilter) {
+fn start_logging(level: LevelFilter, format: LogFormat) {
     // Our libraries narrate routine work at `info`.
     let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
     // openraft warns of every request to a node that is down, and we report its failures ourselves.
     let raft = if level >= LevelFilter::DEBUG { libraries } else { LevelFilter::OFF };
     let filter = Targets::new().with_target("penstock", level).with_target("openraft", raft).with_default(libraries);
-    tracing_subscriber::registry()
-        .with(fmt::layer().with_writer(std::io::stderr).with_target(false))
-        .with(filter)
-        .init();
+    let lines = fmt::layer().with_writer(std::io::stderr);
+    let lines = match format {
+        LogFormat::Text => lines.with_target(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
 }

@@ -20,8 +20,13 @@ pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
         return Ok(print_given(&settings)?);
     }
     host::check_kernel()?;
-    let connections_max = host::raise_limits(settings.shards, settings.log_dirs.len(), !settings.is_alone())?;
-    settings.connections_max = settings.connections_max.min(connections_max);
+    let allowance = host::raise_limits(settings.shards, settings.log_dirs.len(), !settings.is_alone())?;
+    settings.connections_max = settings.connections_max.min(allowance.connections);
+    if !allowance.has_room_for_admin && settings.admin_listener.take().is_some() {
+        tracing::warn!(
+            "Not serving metrics: the limit on open files leaves no room for admin.listener; raise ulimit -n"
+        );
+    }
     for dir in settings.log_dirs.iter().chain(&settings.metadata_dir).filter(|dir| host::is_volatile(dir)) {
         tracing::warn!("{} is on tmpfs, so a reboot or a power cut loses everything in it", dir.display());
     }

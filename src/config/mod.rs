@@ -3,6 +3,7 @@
 //! - One table of keys feeds parsing, DescribeConfigs and `docs/configuration.md`.
 //! - A key is honoured, ignored with a notice, or refused. None is dropped in silence.
 
+mod admin;
 mod compaction;
 mod cordon;
 mod error;
@@ -25,6 +26,7 @@ mod topic;
 mod validate;
 mod values;
 
+pub use admin::AdminListener;
 pub use compaction::{CleanerConfig, CompactionConfig};
 pub use cordon::{CORDONED_LOG_DIRS, Cordon};
 pub use error::{ConfigError, LoadError, Origin};

@@ -107,7 +107,6 @@ fn accept(key: &Key, value: &str) -> Result<String, ConfigError> {
 
 fn caveat(key: &Key, value: &str) -> Option<&'static str> {
     match key.name {
-        "admin.listener" => Some("accepted, but the admin endpoint is not served yet"),
         "metric.reporters" | "kafka.metrics.reporters" if !value.is_empty() => Some(JVM_METRICS),
         _ => None,
     }

@@ -7,7 +7,7 @@ use super::quorum::{Node, QuorumAddress};
 use super::screen::{self, Notice};
 use super::table::{NO_PLUGINS, RACK_AWARE_SELECTOR};
 use super::values::Values;
-use super::{Cordon, LoadError, Origin, Overrides, error::excerpt, providers};
+use super::{AdminListener, Cordon, LoadError, Origin, Overrides, error::excerpt, providers};
 use crate::{host, types::BrokerId};
 use std::path::{Path, PathBuf};
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
@@ -31,6 +31,8 @@ pub struct Settings {
     pub peer_listener: String,
     /// `None` on a node that is only a broker, and on a lone node that has none configured.
     pub controller_listener: Option<Listener>,
+    /// For HTTP.
+    pub admin_listener: Option<AdminListener>,
     /// The voters, or else the bootstrap servers. Empty for a lone node.
     pub quorum: Vec<QuorumAddress>,
     pub session_timeout: Duration,
@@ -187,6 +189,7 @@ impl Settings {
                 path => Some(directory(&values, "metadata.log.dir", path, machine)?),
             },
             log_dirs,
+            admin_listener: AdminListener::new(&values, listeners.clients.first().or(listeners.controller.as_ref()))?,
             listeners: listeners.clients,
             peer_listener: listeners.peer,
             controller_listener: listeners.controller,

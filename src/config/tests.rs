@@ -196,14 +196,14 @@ fn what_is_wrong_or_unsafe_to_ignore_stops_the_start() {
 
 #[test]
 fn harmless_oddities_get_a_notice() {
-    let text = "num.partitons=2\nbroker.id=3\nbroker.id=4\nadmin.listener=127.0.0.1:1\nzookeeper.connect=a:1\n\
+    let text = "num.partitons=2\nbroker.id=3\nbroker.id=4\nmetric.reporters=a.B\nzookeeper.connect=a:1\n\
                 ssl.client.auth=none\nauthorizer.class.name=\ncluster.colour=blue";
     let (settings, notices) = load(text, &[]).unwrap();
     assert_eq!(settings.node_id, BrokerId(4));
     let expected = [
         "line 3: broker.id is set again, and this value wins",
         "line 1: num.partitons is not a known setting and is ignored; did you mean num.partitions?",
-        "admin.listener: accepted, but the admin endpoint is not served yet",
+        "metric.reporters: There is no JVM, so JMX dashboards and metrics reporters get no data; scrape admin.listener",
         "line 8: cluster.colour is not a known setting and is ignored",
         "These settings have no effect here: zookeeper.connect",
     ];

@@ -16,7 +16,8 @@ pub use error::CoordinatorError;
 
 use crate::{
     group::{
-        CommitRequest, Effects, GroupError, Groups, JoinRequest, Joined, Limits, Name, Now, SyncRequest, Synced, Turn,
+        CommitRequest, Effects, GroupError, Groups, JoinRequest, Joined, Limits, Name, Now, Position, SyncRequest,
+        Synced, Turn,
     },
     metadata::OFFSETS_TOPIC,
     runtime::{
@@ -41,6 +42,7 @@ const LOAD_WAIT: Duration = Duration::from_secs(3);
 const RELOAD_DELAY_MIN: Duration = Duration::from_millis(50);
 const RELOAD_DELAY_MAX: Duration = Duration::from_secs(10);
 const RECORD_BYTES_MAX: usize = 16 << 20;
+const POSITIONS_PER_SLICE: usize = 256;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The group's answer, if the coordinator could get it and release it.
@@ -162,6 +164,23 @@ impl Coordinator {
             results
         });
         partition.journal.committed().await.map(|()| results)
+    }
+
+    /// Every offset of the loaded groups, in slices between which other tasks run. Their commit is not awaited.
+    pub async fn positions(&self) -> Vec<Vec<Position>> {
+        let mut slices = Vec::new();
+        for partition in self.loaded() {
+            let mut next = Some(Position::default());
+            while let Some(first) = next {
+                let mut slice = Vec::from_iter(partition.groups().positions_from(first).take(POSITIONS_PER_SLICE + 1));
+                next = if slice.len() > POSITIONS_PER_SLICE { slice.pop() } else { None };
+                // A negative offset stands for none.
+                slice.retain(|position| position.offset.0 >= 0);
+                slices.push(slice);
+                runtime::yield_now().await;
+            }
+        }
+        slices
     }
 
     /// Whether the topic is deleted, as far as this shard has heard.

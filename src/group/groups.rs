@@ -2,12 +2,13 @@
 //! their memory and the order of their deadlines.
 
 use super::{
-    CommitRequest, Committed, Description, Generation, GroupError, Identity, JoinRequest, Listing, Name, Record,
-    STRING_BYTES_MAX, SyncRequest, Turn, Waiter, entry::Group,
+    CommitRequest, Committed, Description, Generation, GroupError, Identity, JoinRequest, Listing, Name, Position,
+    Record, STRING_BYTES_MAX, SyncRequest, Turn, Waiter, entry::Group,
 };
 use crate::{config::GroupSettings, types::TopicId};
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     time::Duration,
 };
 
@@ -144,6 +145,20 @@ impl Groups {
     /// In order of topic and partition.
     pub fn offsets(&self, id: &str) -> impl Iterator<Item = (&Name, i32, &Committed)> {
         self.by_id.get(id).into_iter().flat_map(|group| group.offsets.iter())
+    }
+
+    /// The offsets of all groups in order, from the place of `first` on.
+    pub fn positions_from(&self, first: Position) -> impl Iterator<Item = Position> {
+        self.by_id.range(first.group.clone()..).flat_map(move |(id, group)| {
+            let start = (*id == first.group).then(|| (first.topic.clone(), first.partition));
+            let offsets = group.offsets.iter_from(start.map_or(Bound::Unbounded, Bound::Included));
+            offsets.map(move |(topic, partition, committed)| Position {
+                group: id.clone(),
+                topic: topic.clone(),
+                partition,
+                offset: committed.offset,
+            })
+        })
     }
 
     /// Gives a result for each partition.

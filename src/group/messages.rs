@@ -9,6 +9,15 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(pub i32);
 
+/// Where a group has got to in a partition.
+#[derive(Clone, Debug, Default)]
+pub struct Position {
+    pub group: Name,
+    pub topic: Name,
+    pub partition: i32,
+    pub offset: Offset,
+}
+
 /// Who a request claims to come from.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {

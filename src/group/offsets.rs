@@ -2,7 +2,7 @@
 
 use super::Name;
 use crate::types::{LeaderEpoch, Offset, TopicId};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Bound};
 
 /// An entry in a half-full tree node, and the headers of its strings.
 const ENTRY_BYTES: usize = 288;
@@ -44,7 +44,13 @@ impl Offsets {
 
     /// In order of topic and partition.
     pub fn iter(&self) -> impl Iterator<Item = (&Name, i32, &Committed)> {
-        self.entries.iter().map(|((topic, partition), committed)| (topic, *partition, committed))
+        self.iter_from(Bound::Unbounded)
+    }
+
+    pub fn iter_from(&self, start: Bound<(Name, i32)>) -> impl Iterator<Item = (&Name, i32, &Committed)> {
+        self.entries
+            .range((start, Bound::Unbounded))
+            .map(|((topic, partition), committed)| (topic, *partition, committed))
     }
 
     pub fn set(&mut self, group: &str, topic: &Name, partition: i32, value: Option<Committed>) {

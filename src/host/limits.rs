@@ -14,7 +14,16 @@ const SHARD_FILES_MIN: u64 = 16;
 const SHARD_FILES_MAX: u64 = 48;
 /// The links among controllers, and between them and the brokers.
 const PEER_FILES: u64 = 64;
+/// The HTTP thread's rings, its listener, its clients, and its connections to other brokers.
+const ADMIN_FILES: u64 = 40;
 const CONNECTIONS_MIN: u64 = 8;
+
+/// What the limit on open files leaves once the stores have their descriptors. Without one, a log cannot move on.
+pub struct Allowance {
+    pub connections: usize,
+    /// The HTTP port gets its share only if that is at most a quarter of what is left.
+    pub has_room_for_admin: bool,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum LowLimit {
@@ -31,21 +40,20 @@ pub enum LowLimit {
     LockedMemory(u64),
 }
 
-/// Gives the most connections that leave the stores their descriptors. Without one, a log cannot move on.
-pub fn raise_limits(shards: usize, directories: usize, has_peers: bool) -> Result<usize, LowLimit> {
+pub fn raise_limits(shards: usize, directories: usize, has_peers: bool) -> Result<Allowance, LowLimit> {
     let locked_bytes = raise(Resource::Memlock);
     if locked_bytes < LOCKED_BYTES_MIN {
         return Err(LowLimit::LockedMemory(locked_bytes));
     }
-    connections_within(raise(Resource::Nofile), shards, directories, has_peers)
+    allowance_within(raise(Resource::Nofile), shards, directories, has_peers)
 }
 
-pub(super) fn connections_within(
+pub(super) fn allowance_within(
     limit: u64,
     shards: usize,
     directories: usize,
     has_peers: bool,
-) -> Result<usize, LowLimit> {
+) -> Result<Allowance, LowLimit> {
     // Each further directory may add a store.
     let stores = (shards + directories - 1) as u64;
     let [needed, wanted] = [SHARD_FILES_MIN, SHARD_FILES_MAX].map(|each| CONTROL_FILES + each * stores);
@@ -53,7 +61,10 @@ pub(super) fn connections_within(
     if limit < needed + CONNECTIONS_MIN {
         return Err(LowLimit::Files { limit, shards, least: needed + CONNECTIONS_MIN });
     }
-    Ok((limit - (limit / 4 * 3).clamp(needed, wanted)).try_into().unwrap_or(usize::MAX))
+    let left = limit - (limit / 4 * 3).clamp(needed, wanted);
+    let has_room_for_admin = left >= 4 * ADMIN_FILES;
+    let connections = left - if has_room_for_admin { ADMIN_FILES } else { 0 };
+    Ok(Allowance { connections: connections.try_into().unwrap_or(usize::MAX), has_room_for_admin })
 }
 
 /// Raises a soft limit to the hard one, and gives the limit now in force.

@@ -1,5 +1,5 @@
 //! What the machine, and the cgroup that we run in, allow, and how well they suit a broker.
-//! Read at start, and by `doctor` and `tune`; the simulator never calls it.
+//! Read at start, for metrics, and by `doctor` and `tune`; the simulator never calls it.
 
 mod cgroup;
 mod checks;
@@ -11,15 +11,17 @@ mod mounts;
 mod needs;
 mod topology;
 mod tuning;
+mod usage;
 
 pub use checks::{examine, examine_tunables};
 pub use drive::Drive;
 pub use files::{NotARoot, Root};
 pub use finding::{Change, Finding, Status};
-pub use limits::{LISTEN_BACKLOG, LowLimit, raise_limits};
+pub use limits::{Allowance, LISTEN_BACKLOG, LowLimit, raise_limits};
 pub use mounts::{Mount, resolve};
 pub use needs::Needs;
 pub use tuning::{Journal, Outcome, TuningError};
+pub use usage::{Usage, thread_cpu_time};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 

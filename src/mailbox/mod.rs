@@ -28,6 +28,8 @@ pub struct Address(u16);
 
 impl Address {
     pub const CONTROL: Self = Self(0);
+    /// The thread that serves HTTP. Its queues come last.
+    pub const ADMIN: Self = Self(u16::MAX);
 
     pub fn shard(number: usize) -> Self {
         Self(u16::try_from(number + 1).expect("fewer than 65,535 shards"))
@@ -56,12 +58,12 @@ struct Outbound {
     backlog: VecDeque<Message>,
 }
 
-/// The ports of the control thread and of each shard, in that order.
+/// The ports of the control thread, of each shard and of the admin thread, in that order.
 pub fn connect(shards: usize) -> Vec<Port> {
-    let port = |at| Port { address: Address(at), doorbell: Arc::default(), inbound: Vec::new(), outbound: Vec::new() };
-    let mut ports: Vec<Port> = (0..=shards as u16).map(port).collect();
-    for from in 0..=shards {
-        for to in 0..=shards {
+    let port = |address| Port { address, doorbell: Arc::default(), inbound: Vec::new(), outbound: Vec::new() };
+    let mut ports: Vec<Port> = (0..=shards as u16).map(Address).chain([Address::ADMIN]).map(port).collect();
+    for from in 0..ports.len() {
+        for to in 0..ports.len() {
             let (queue, consumer) = rtrb::RingBuffer::new(QUEUE_MESSAGES);
             let doorbell = ports[to].doorbell.clone();
             ports[to].inbound.push(consumer);
@@ -95,7 +97,7 @@ impl Mailbox {
     }
 
     pub fn shards(&self) -> impl ExactSizeIterator<Item = Address> + use<> {
-        (0..self.outbound.borrow().len() - 1).map(Address::shard)
+        (0..self.outbound.borrow().len() - 2).map(Address::shard)
     }
 
     pub fn provide<S: 'static>(&self, service: Rc<S>) {
@@ -146,7 +148,9 @@ impl Mailbox {
     }
 
     fn post(&self, to: Address, message: Message) {
-        let outbound = &mut self.outbound.borrow_mut()[usize::from(to.0)];
+        let mut all = self.outbound.borrow_mut();
+        let at = if to == Address::ADMIN { all.len() - 1 } else { to.0.into() };
+        let outbound = &mut all[at];
         outbound.backlog.push_back(message);
         if !outbound.flush() {
             self.backlogged.raise();
@@ -211,7 +215,7 @@ mod tests {
         type Log = RefCell<Vec<usize>>;
         let count = 10 * QUEUE_MESSAGES;
         let seen = runtime::block_on(async {
-            let [control, shard] = connect(1).try_into().ok().unwrap();
+            let [control, shard, _] = connect(1).try_into().ok().unwrap();
             let main = async || {
                 Mailbox::open(shard).provide(Rc::new(Log::default()));
                 runtime::sleep(Duration::from_secs(60)).await;

@@ -31,15 +31,17 @@ struct Tab {
 }
 
 impl Meter {
-    /// Notes who sent a request.
+    /// Notes who sent a request. True if that is news.
     #[inline]
-    pub fn identify(&mut self, quotas: &Quotas, clock: impl Fn() -> Instant, user: &str, client_id: &[u8]) {
+    pub fn identify(&mut self, quotas: &Quotas, clock: impl Fn() -> Instant, user: &str, client_id: &[u8]) -> bool {
         let client = quotas.limits_requests.then(|| quotas.client(user, client_id));
-        if client != self.client {
+        let is_new = client != self.client;
+        if is_new {
             self.client = client;
             self.find_accounts(quotas, clock());
         }
         self.follow(quotas, clock);
+        is_new
     }
 
     /// Takes up changed quotas. One that has changed holds the connection no longer.

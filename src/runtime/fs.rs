@@ -259,6 +259,14 @@ pub fn space(dir: &Path) -> io::Result<Space> {
     platform::with(|platform| platform.space(dir))
 }
 
+/// As `space`, while the thread goes on.
+pub async fn space_aside(dir: PathBuf) -> io::Result<Space> {
+    match platform::with(|platform| platform.may_block()) {
+        true => aside::call(move || linux::disks::space(&dir)).await,
+        false => space(&dir),
+    }
+}
+
 pub async fn rename(from: &Path, to: &Path) -> io::Result<()> {
     Operation::Rename { from: c_path(from)?, to: c_path(to)? }.run().await.map(drop)
 }

@@ -12,7 +12,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     io,
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -24,21 +24,20 @@ const CONNECTION_BYTES: usize = 6 << 10;
 const PROBATION_MAX: usize = 8;
 const ERROR_PAUSE: Duration = Duration::from_millis(50);
 /// The kernel takes a killed process's rings apart after the process is gone, and until then they hold its listeners.
-const BIND_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const BIND_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Gives the broker's listeners and the controller's. Also notes in `settings` the ports that the kernel chose.
 pub(super) async fn bind(settings: &mut Settings) -> Result<(Vec<Listener>, Option<Listener>), ServeError> {
     let (send, receive) = (settings.send_buffer_bytes, settings.receive_buffer_bytes);
     let bind = async |host: &str, port| {
-        // A name such as localhost may have both kinds of address, and clients try IPv4 first.
-        let address = net::resolve(host, port)?.into_iter().min_by_key(|address| address.is_ipv6());
-        let listener = bind_when_free(address.ok_or(io::ErrorKind::AddrNotAvailable)?).await?;
+        let listener = listen(host, port, BIND_PATIENCE).await?;
         listener.set_buffer_sizes(send, receive).map(|()| listener)
     };
     let mut listeners = Vec::new();
     for wanted in settings.listeners.iter_mut().chain(&mut settings.controller_listener) {
         let (host, port) = (wanted.bind_host.clone(), wanted.port);
-        let listener = bind(&host, port).await.map_err(|source| ServeError::Listen { host, port, source })?;
+        let listener =
+            bind(&host, port).await.map_err(|source| ServeError::Listen { key: "listeners", host, port, source })?;
         if wanted.advertised_port == 0 {
             wanted.advertised_port = listener.address().port();
         }
@@ -48,8 +47,12 @@ pub(super) async fn bind(settings: &mut Settings) -> Result<(Vec<Listener>, Opti
     Ok((listeners, controller))
 }
 
-async fn bind_when_free(address: SocketAddr) -> io::Result<Listener> {
-    let deadline = runtime::now() + BIND_PATIENCE;
+/// Waits up to `patience` for a port that is in use.
+pub(super) async fn listen(host: &str, port: u16, patience: Duration) -> io::Result<Listener> {
+    // A name such as localhost may have both kinds of address, and clients try IPv4 first.
+    let address = net::resolve(host, port)?.into_iter().min_by_key(|address| address.is_ipv6());
+    let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let deadline = runtime::now() + patience;
     loop {
         match Listener::bind(address) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && runtime::now() < deadline => {

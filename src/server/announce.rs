@@ -12,9 +12,11 @@ pub fn readiness(
     directories: &Directories,
     listeners: &[Listener],
     controller: Option<SocketAddr>,
+    admin: Option<SocketAddr>,
 ) -> String {
     let mut lines: Vec<_> = listeners.iter().map(|listener| format!("Listening on {}", listener.address())).collect();
     lines.extend(controller.map(|address| format!("The controller listens on {address}")));
+    lines.extend(admin.map(|address| format!("Metrics are at http://{address}/metrics")));
     match settings.listeners.first() {
         Some(first) => {
             let address = Address { host: first.advertised_host.clone(), port: first.advertised_port };

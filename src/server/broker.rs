@@ -5,8 +5,9 @@ use crate::{
     cluster::{Cluster, ClusterError, Seat},
     config::Settings,
     controller::{ChangeInSync, SwitchPlaces},
+    mailbox::{Mailbox, Port},
     runtime::{self, Task, net::Listener, sync::Receiver},
-    shard::{Mover, Proposer},
+    shard::{Mover, Proposer, View},
     store::{Directories, Directory, unless_hung},
 };
 use futures_util::{
@@ -34,8 +35,9 @@ impl Broker {
         settings: Arc<Settings>,
         directories: Rc<Directories>,
         seat: Option<Rc<Seat>>,
+        ports: Vec<Port>,
     ) -> Result<Self, ServeError> {
-        let shards = Rc::new(ShardThreads::start(settings.clone(), directories.clone())?);
+        let shards = Rc::new(ShardThreads::start(settings.clone(), directories.clone(), ports)?);
         if directories.are_all_known() {
             directories.settle(&[]).await?;
         }
@@ -65,6 +67,15 @@ impl Broker {
         self.shards.start_fronts().await;
         self.tasks
             .set(moves.into_iter().chain(accept::start(&self.shards.mailbox, &self.settings, listeners)).collect());
+    }
+
+    pub fn mailbox(&self) -> &Rc<Mailbox> {
+        &self.shards.mailbox
+    }
+
+    /// It must have started.
+    pub fn view(&self) -> View {
+        self.shards.publisher().view()
     }
 
     /// Only one caller may wait.

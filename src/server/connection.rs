@@ -5,6 +5,7 @@ use super::front::Front;
 use crate::{
     api::{self, Context, Throttle, fetch::Fetcher, produce},
     metadata::QuotaKey,
+    metrics::Stopwatch,
     net::{Input, InputError, Link},
     peer::{repair, replication::Hello},
     protocol::{self, ProtocolError, RequestHeader},
@@ -81,6 +82,7 @@ pub(super) struct Connection {
     /// Whose quotas its requests count against.
     user: Rc<str>,
     throttle: Rc<Throttle>,
+    stopwatch: Stopwatch,
     pub standing: Cell<Standing>,
     pub opened_at: Instant,
     /// Produce requests that are not answered yet, and the sum of their sizes.
@@ -106,6 +108,7 @@ impl Connection {
             listener,
             user: quota::ANONYMOUS.into(),
             throttle: Rc::new(Throttle::new(shard)),
+            stopwatch: Stopwatch::default(),
             standing: standing.into(),
             opened_at: runtime::now(),
             pipeline,
@@ -188,6 +191,7 @@ impl Connection {
                 self.sit_out(&mut input, delay).await;
             }
             let Some(frame) = input.frame(&self.link, limit).await? else { return Ok(()) };
+            let arrived_at = self.link.active_at.get();
             if std::mem::take(&mut is_first) {
                 let is_peers = *self.listener == shard.settings().peer_listener;
                 if let Some(hello) = Hello::parse(&frame).filter(|_| is_peers) {
@@ -229,6 +233,7 @@ impl Connection {
                         .await?;
                 self.throttle.charge(QuotaKey::ProducedBytes, frame.len() as u64);
                 self.throttle.charge_time();
+                self.stopwatch.begun(header.api_key, frame.len(), arrived_at);
                 self.pipeline_size.update(|size| size + pending.size() + 1);
                 if pending.is_ready() {
                     self.committed.raise();
@@ -242,6 +247,7 @@ impl Connection {
             self.is_answering.set(true);
             // A request waits for memory in its receive buffer, where it is counted and holds back further input.
             memory.output.has_room().await;
+            self.stopwatch.begun(header.api_key, frame.len(), arrived_at);
             let is_fetch = header.api_key == ApiKey::Fetch;
             let reply = if is_fetch {
                 let fetcher = fetcher.get_or_insert_with(|| Box::new(Fetcher::new(shard, &self.listener)));
@@ -265,8 +271,10 @@ impl Connection {
             };
             self.is_answering.set(false);
             self.link.active_at.set(runtime::now());
+            self.stopwatch.answered(1, reply.len(), || self.link.active_at.get());
             let is_cold = is_fetch && fetcher.as_ref().is_some_and(|fetcher| fetcher.is_cold());
             front.output.send_sliced(&self.link, reply, async || is_cold && Box::pin(shard.give_way()).await).await?;
+            self.stopwatch.sent();
         }
     }
 
@@ -340,11 +348,12 @@ impl Connection {
     async fn answer_writes(&self, front: &Front) -> Closed {
         loop {
             self.committed.raised().await;
-            let (mut replies, mut size) = (None, 0);
+            let (mut replies, mut count, mut size) = (None, 0, 0);
             let mut failure = None;
             while let Some(pending) =
                 self.pipeline.borrow_mut().pop_front_if(|first| failure.is_none() && first.is_ready())
             {
+                count += 1;
                 size += pending.size() + 1;
                 match pending.finish(
                     &front.shard,
@@ -361,10 +370,11 @@ impl Connection {
                 }
             }
             let Some(replies) = replies else { continue };
+            self.stopwatch.answered(count, replies.len(), runtime::now);
             match (front.output.send(&self.link, replies).await, failure) {
                 (Err(error), _) => return error.into(),
                 (_, Some(error)) => return error.into(),
-                _ => {}
+                _ => self.stopwatch.sent(),
             }
             self.pipeline_size.update(|pending| pending - size);
             self.answered.raise();

@@ -78,6 +78,10 @@ impl Front {
         runtime::spawn(serve).detach();
     }
 
+    pub fn connection_count(&self) -> usize {
+        self.connections.borrow().len()
+    }
+
     /// A connection has ceased to count as this.
     pub fn release(&self, standing: Standing, peer: SocketAddr) {
         let shard = self.shard.address();

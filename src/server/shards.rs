@@ -7,8 +7,9 @@ use crate::{
     controller::LogEnd,
     coordinator::Coordinator,
     host,
-    mailbox::{self, Mailbox, Port},
+    mailbox::{Mailbox, Port},
     metadata::{Delta, Image, LogDir, Place},
+    metrics,
     runtime::{self, Task, ThreadOptions},
     shard::{Publisher, Recovery, Shard},
     store::{Directories, Directory, DirectoryError, Slot},
@@ -43,8 +44,9 @@ pub(super) struct ShardThreads {
 }
 
 impl ShardThreads {
-    pub fn start(settings: Arc<Settings>, directories: Rc<Directories>) -> io::Result<Self> {
-        let mailbox = start_threads(&settings)?;
+    /// `ports` are the control thread's and then the shards'.
+    pub fn start(settings: Arc<Settings>, directories: Rc<Directories>, ports: Vec<Port>) -> io::Result<Self> {
+        let mailbox = start_threads(&settings, ports)?;
         mailbox.provide(directories.clone());
         let (publisher, watchers, reported, has_fronts) = Default::default();
         Ok(Self { mailbox, settings, directories, publisher, watchers, reported, has_fronts })
@@ -165,10 +167,13 @@ impl Shards for ShardThreads {
 }
 
 /// Starts a pinned thread for each shard. Each waits for messages.
-fn start_threads(settings: &Arc<Settings>) -> io::Result<Rc<Mailbox>> {
-    let mut ports = mailbox::connect(settings.shards).into_iter();
+fn start_threads(settings: &Arc<Settings>, ports: Vec<Port>) -> io::Result<Rc<Mailbox>> {
+    let mut ports = ports.into_iter();
     let control = ports.next().expect("the control thread's port");
     let main = async |port: Port, settings: Arc<Settings>| {
+        if settings.admin_listener.is_some() {
+            metrics::start_recording();
+        }
         let mailbox = Mailbox::open(port);
         mailbox.provide(mailbox.clone());
         mailbox.provide(Rc::new(Recovery::new(mailbox.clone(), settings)));

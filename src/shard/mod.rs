@@ -12,6 +12,7 @@ mod compacting;
 mod copies;
 mod error;
 mod feed;
+mod figures;
 mod lookup;
 mod marks;
 mod memory;

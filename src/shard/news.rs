@@ -5,7 +5,7 @@ use super::{
     partition::{Partition, Role},
 };
 use crate::{
-    metadata,
+    metadata, metrics,
     types::{BrokerId, PartitionKey},
 };
 use std::collections::BTreeMap;
@@ -51,6 +51,11 @@ impl News {
 
     pub fn tell(self, shard: &Shard) {
         for (kind, (first, more)) in self.0 {
+            match kind {
+                Kind::Left(_) => metrics::record(|tally| tally.in_sync_shrinks += 1 + more as u64),
+                Kind::Joined(_) => metrics::record(|tally| tally.in_sync_expansions += 1 + more as u64),
+                _ => {}
+            }
             let name = shard.name_of(first);
             let names = if more == 0 { name } else { format!("{name} and {more} more") };
             match kind {

@@ -75,7 +75,7 @@ impl Publisher {
     }
 
     /// The shards may be a moment behind it.
-    pub(super) fn view(&self) -> View {
+    pub fn view(&self) -> View {
         self.seating.borrow().view.clone()
     }
 

@@ -1,7 +1,12 @@
-//! How much each replica holds.
+//! How much each replica holds, and how much of that is committed.
 
 use super::{Shard, View};
-use crate::{mailbox::Mailbox, replica::Held, runtime, types::PartitionKey};
+use crate::{
+    mailbox::Mailbox,
+    replica::Held,
+    runtime,
+    types::{Offset, PartitionKey},
+};
 use futures_util::future::join_all;
 use std::rc::Rc;
 
@@ -16,28 +21,51 @@ pub struct Size {
 impl View {
     /// Asks the owners. The sizes are in the order of their keys, without those that have no owner.
     pub async fn sizes(&self, mailbox: &Mailbox, keys: impl Iterator<Item = PartitionKey>) -> Vec<Size> {
+        let mut sizes = self.ask_owners(mailbox, keys, |shard, key| Some(shard.size(key))).await;
+        sizes.sort_by_key(|size| size.key);
+        sizes
+    }
+
+    /// Of those that have a replica here that leads or is in sync.
+    pub async fn high_watermarks(
+        &self,
+        mailbox: &Mailbox,
+        keys: impl Iterator<Item = PartitionKey>,
+    ) -> Vec<(PartitionKey, Offset)> {
+        let look = |shard: &Shard, key| {
+            let marks = shard.partitions.borrow().get(&key)?.marks_for(None, true).ok()?;
+            Some((key, marks.high_watermark))
+        };
+        self.ask_owners(mailbox, keys, look).await
+    }
+
+    /// Each owner looks at its partitions in short slices.
+    async fn ask_owners<T: Clone + Send + 'static>(
+        &self,
+        mailbox: &Mailbox,
+        keys: impl Iterator<Item = PartitionKey>,
+        look: fn(&Shard, PartitionKey) -> Option<T>,
+    ) -> Vec<T> {
         let mut owned = vec![Vec::new(); mailbox.shards().len()];
         for key in keys {
             self.owner(key).into_iter().for_each(|owner| owned[owner.number()].push(key));
             runtime::pace().await;
         }
-        let measure = |(owner, keys)| mailbox.call(owner, async |shard: Rc<Shard>| shard.sizes(keys).await);
-        let mut sizes = join_all(mailbox.shards().zip(owned).map(measure)).await.concat();
-        sizes.sort_by_key(|size| size.key);
-        sizes
+        let ask = |(owner, keys): (_, Vec<PartitionKey>)| {
+            mailbox.call(owner, async move |shard: Rc<Shard>| {
+                let mut found = Vec::with_capacity(keys.len());
+                for key in keys {
+                    found.extend(look(&shard, key));
+                    runtime::pace().await;
+                }
+                found
+            })
+        };
+        join_all(mailbox.shards().zip(owned).map(ask)).await.concat()
     }
 }
 
 impl Shard {
-    async fn sizes(&self, keys: Vec<PartitionKey>) -> Vec<Size> {
-        let mut sizes = Vec::with_capacity(keys.len());
-        for key in keys {
-            sizes.push(self.size(key));
-            runtime::pace().await;
-        }
-        sizes
-    }
-
     pub(super) fn size(&self, key: PartitionKey) -> Size {
         let found = self.partitions.borrow().get(&key).map(|partition| (partition.replica.log(), partition.stored));
         let (log, stored) = found.unwrap_or_default();

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     batch::{Batch, Header},
+    metrics,
     producer::Verdict,
     replica::Hindrance,
     runtime::{self, sync::oneshot},
@@ -94,6 +95,10 @@ impl Shard {
         owned.store.append(replica, &header, batch.bytes(), is_buffered);
         partition.changed_until = owned.store.end();
         partition.replica.appended(&header, now_ms);
+        metrics::record(|tally| {
+            tally.appended_records += (header.end().0 - header.base_offset.0) as u64;
+            tally.appended_bytes += batch.len() as u64;
+        });
         let appended = Appended { base_offset: header.base_offset, log_append_time, log_start };
         let waiter = Waiter { end: header.end(), bytes: header.size, appended, ack: Some(ack) };
         owned.expect(is_buffered, partition.changed_until, key, epoch, Change::Batch { waiter, is_leader_enough });

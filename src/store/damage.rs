@@ -64,6 +64,10 @@ struct Harm {
 }
 
 impl Store {
+    pub(super) fn damaged_spots(&self) -> usize {
+        self.damage.notes.borrow().spot_count
+    }
+
     /// For whoever finds a bad batch or list. The repairer logs it. A repeat changes nothing.
     pub fn note_damage(&self, replica: ReplicaId, offsets: Range<Offset>) {
         let notes = &mut *self.damage.notes.borrow_mut();

@@ -9,12 +9,13 @@ use super::{
     Store,
     traffic::{Live, QUIET, Traffic},
 };
+use crate::metrics::{self, Latencies};
 use crate::runtime::{
     self, BLOCK, Instant,
     sync::{Budget, Notify},
 };
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, OnceCell, RefCell},
     rc::Rc,
     time::Duration,
 };
@@ -54,6 +55,8 @@ pub(super) struct Gate {
     /// This store's commits in flight.
     committing: Cell<usize>,
     commit_ended: Notify,
+    /// `None` until one has been recorded.
+    pub commit_times: RefCell<Option<Latencies>>,
     slice_began: Cell<Instant>,
     /// Its holder is the next to have a slice.
     slice_line: Budget,
@@ -152,6 +155,7 @@ impl Gate {
             live_window_bytes: Cell::new(LIVE_WINDOW_BYTES_MIN),
             committing: Cell::new(0),
             commit_ended: Notify::default(),
+            commit_times: RefCell::default(),
             slice_began: Cell::default(),
             slice_line: Budget::new(1),
         })
@@ -257,7 +261,9 @@ impl Drop for Permit {
 
 impl Drop for Commit<'_> {
     fn drop(&mut self) {
-        self.gate.traffic().end_commit(self.bytes, self.began, runtime::now_if_running().unwrap_or(self.began));
+        let now = runtime::now_if_running().unwrap_or(self.began);
+        self.gate.traffic().end_commit(self.bytes, self.began, now);
+        metrics::record(|_| self.gate.commit_times.borrow_mut().get_or_insert_default().record(now - self.began));
         self.gate.committing.update(|count| count - 1);
         self.gate.commit_ended.notify_all();
     }

@@ -1,7 +1,10 @@
-//! How busy and how full a store is, from counters that it keeps anyway.
+//! How busy and how full a store is.
 
 use super::Store;
-use crate::runtime::fs::{self, Space};
+use crate::{
+    metrics::Latencies,
+    runtime::fs::{self, Space},
+};
 
 #[derive(Clone, Copy)]
 pub struct Gauges {
@@ -14,7 +17,24 @@ pub struct Gauges {
     pub space: Option<Space>,
 }
 
+/// For a scrape, so it asks the disk nothing.
+pub struct Figures {
+    pub written_bytes: u64,
+    pub is_full: bool,
+    pub damaged_spots: usize,
+    pub commit_times: Option<Latencies>,
+}
+
 impl Store {
+    pub fn figures(&self) -> Figures {
+        Figures {
+            written_bytes: self.state.borrow().log.closed_bytes,
+            is_full: self.is_full(),
+            damaged_spots: self.damaged_spots(),
+            commit_times: self.gate.commit_times.borrow().clone(),
+        }
+    }
+
     pub fn gauges(&self) -> Gauges {
         let state = self.state.borrow();
         Gauges {

@@ -52,7 +52,7 @@ pub use directories::{Condition, Directories, Slot, unless_hung};
 pub use directory::{Directory, DirectoryError, StoppedDirectory, StoppedError};
 pub use error::{ReadError, StoreError};
 pub use format::{EntryNumber, ReplicaId};
-pub use gauges::Gauges;
+pub use gauges::{Figures, Gauges};
 pub use index::Retention;
 pub use offline::{Holding, StoppedStore};
 pub use plan::Want;

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 /// From the ground up. A module may import those on lower floors, and those to its left.
 const FLOORS: &[&[&str]] = &[
     &["types"],
-    &["host", "runtime", "batch", "protocol", "config", "metadata"],
+    &["host", "runtime", "metrics", "batch", "protocol", "config", "metadata"],
     &["quota", "producer", "replica", "group", "controller", "compaction", "store", "net", "peer"],
     &["mailbox", "shard", "coordinator", "quorum", "cluster"],
     &["client", "api"],

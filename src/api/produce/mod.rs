@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     batch::{self, BatchError, Flags, Rules},
+    metrics,
     protocol::{
         ProtocolError, RequestHeader, TopicRef,
         produce::{Partition, PartitionResponse, Request, Response},
@@ -223,11 +224,10 @@ impl Pending {
             };
             response.topic(topic, *count);
             for &(index, refusal) in partitions.by_ref().take(*count) {
-                let mut failure = |code: ResponseError| PartitionResponse {
-                    index,
-                    error_code: code.code(),
-                    current_leader: hints.leader(code, topic, index),
-                    ..Default::default()
+                let mut failure = |code: ResponseError| {
+                    metrics::record(|tally| *tally.produce_errors.entry(code.code()).or_default() += 1);
+                    let current_leader = hints.leader(code, topic, index);
+                    PartitionResponse { index, error_code: code.code(), current_leader, ..Default::default() }
                 };
                 match refusal.ok_or_else(|| outcomes.next().expect("an outcome for each batch submitted")) {
                     Err(Ok(appended)) => response.partition(&PartitionResponse {

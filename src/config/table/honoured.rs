@@ -34,6 +34,9 @@ pub(super) fn keys() -> Vec<Key> {
                    brokers' sessions."),
         key("inter.broker.listener.name", String).vital()
             .does("The listener that other brokers replicate to. By default `PLAINTEXT`, or else the first."),
+        key("admin.listener", String)
+            .does("Where to serve [metrics and health checks](monitoring.md) over HTTP, as `host:port`, or `off`. By \
+                   default on loopback, 808 above the first listener's port."),
         key("controller.quorum.election.timeout.ms", Int).or("1000").min(10)
             .does("About how long the voters wait for a silent active controller before they elect another."),
         key("broker.session.timeout.ms", Int).or("3000").min(2)

@@ -3,7 +3,8 @@
 use super::topic::{NO_GROUP_KINDS, NO_TIERS};
 use super::{INT_MAX, Key, Kind::*, LONG_MAX, ignored, key};
 
-pub const JVM_METRICS: &str = "There is no JVM, so JMX dashboards and metrics reporters get no data";
+pub const JVM_METRICS: &str =
+    "There is no JVM, so JMX dashboards and metrics reporters get no data; scrape admin.listener";
 pub const OBSOLETE: &str = "Kafka 4 ignores these too";
 const INTERNALS: &str = "These tune the threads, queues and files of Kafka's own implementation";
 
@@ -250,7 +251,6 @@ pub(super) fn keys() -> Vec<Key> {
                 key("unclean.leader.election.interval.ms", Long).or("300000").min(1).hidden(),
             ],
         ),
-        ignored("The admin endpoint is not served yet", &[key("admin.listener", String)]),
         ignored(
             OBSOLETE,
             &[

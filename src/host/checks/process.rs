@@ -39,8 +39,8 @@ pub fn check(needs: &Needs, start_runtime: impl FnOnce() -> io::Result<()>) -> V
 }
 
 fn open_files(needs: &Needs, limit: u64) -> Finding {
-    let found = match limits::connections_within(limit, needs.shards, needs.log_dirs.len(), needs.has_peers) {
-        Ok(connections) => format!("the limit is {limit}, which leaves {connections} for connections"),
+    let found = match limits::allowance_within(limit, needs.shards, needs.log_dirs.len(), needs.has_peers) {
+        Ok(left) => format!("the limit is {limit}, which leaves {} for connections", left.connections),
         Err(_) => format!("the limit is {limit}, too low for the broker to start"),
     };
     let status = match limit {

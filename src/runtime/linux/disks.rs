@@ -1,13 +1,18 @@
-//! What lies under a path: its names, its mount and its drive. Every call here may block.
+//! What lies under a path: its names, its space, its mount and its drive. Every call here may block.
 
 use crate::{
     host::{Drive, Mount, Root, resolve},
-    runtime::fs::{Device, Survey},
+    runtime::fs::{Device, Space, Survey},
 };
 use std::{io, os::unix::fs::MetadataExt, path::Path};
 
 pub(in crate::runtime) fn list(dir: &Path) -> io::Result<Vec<String>> {
     dir.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+pub(in crate::runtime) fn space(dir: &Path) -> io::Result<Space> {
+    let disk = rustix::fs::statvfs(dir)?;
+    Ok(Space { total_bytes: disk.f_blocks * disk.f_frsize, free_bytes: disk.f_bavail * disk.f_frsize })
 }
 
 pub(in crate::runtime) fn survey(path: &Path) -> io::Result<Survey> {

@@ -180,8 +180,7 @@ impl Platform for Linux {
     }
 
     fn space(&self, dir: &Path) -> io::Result<super::fs::Space> {
-        let disk = rustix::fs::statvfs(dir)?;
-        Ok(super::fs::Space { total_bytes: disk.f_blocks * disk.f_frsize, free_bytes: disk.f_bavail * disk.f_frsize })
+        disks::space(dir)
     }
 
     fn size(&self, file: i32) -> io::Result<u64> {

@@ -110,6 +110,10 @@ impl Directories {
         self.slots.iter().filter(|slot| slot.is_for_data)
     }
 
+    pub fn all(&self) -> &[Rc<Slot>] {
+        &self.slots
+    }
+
     pub fn count(&self) -> usize {
         self.slots.len()
     }

@@ -143,7 +143,7 @@ fn limits_are_judged_as_the_broker_will_raise_them() {
     };
 
     let report = under("-n 1000 && ulimit -S -n 100 && ulimit -l 1024 && ulimit -S -l 64 && ulimit -v 33554432");
-    report.expect("open-files", "failure", "the limit is 1000, which leaves 832 for connections");
+    report.expect("open-files", "failure", "the limit is 1000, which leaves 792 for connections");
     report.expect("locked-memory", "warning", "1024 KiB, and replica.socket.zero.copy");
     report.expect("address-space", "warning", "32768 MiB");
     report.expect("io-uring", "ok", "");
