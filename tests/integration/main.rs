@@ -17,6 +17,7 @@ mod groups;
 mod host;
 mod independent_client;
 mod layering;
+mod monitoring;
 mod moving;
 mod offsets;
 mod places;

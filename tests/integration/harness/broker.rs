@@ -9,7 +9,10 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Arc, OnceLock,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
 };
 use tempfile::TempDir;
@@ -28,6 +31,7 @@ pub struct Broker {
     settings: BTreeMap<String, String>,
     limit: Option<String>,
     running: Option<(Child, SocketAddr)>,
+    admin_address: Arc<OnceLock<SocketAddr>>,
 }
 
 /// A broker that exited without serving.
@@ -51,7 +55,8 @@ impl Broker {
         // Under the target directory, because /tmp may be a file system without direct I/O.
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let data = format!("log.dirs={}", home.path().join("data").display());
-        let mut broker = Self { home, settings: BTreeMap::new(), limit: None, running: None };
+        let mut broker =
+            Self { home, settings: BTreeMap::new(), limit: None, running: None, admin_address: Arc::default() };
         for setting in DEFAULTS.iter().chain(&[data.as_str()]).chain(settings) {
             broker.set(setting);
         }
@@ -111,11 +116,15 @@ impl Broker {
         // The thread reads to the end, so that the broker never writes to a closed pipe.
         let stdout = BufReader::new(child.stdout.take().unwrap());
         let (sender, addresses) = mpsc::channel();
+        self.admin_address = Arc::default();
+        let admin_address = self.admin_address.clone();
         thread::spawn(move || {
             for line in stdout.lines().map_while(Result::ok) {
                 if let Some(rest) = line.strip_prefix("Listening on ") {
                     let address = rest.split_whitespace().next().unwrap_or_default().replace("localhost", "127.0.0.1");
                     let _ = sender.send(address.parse::<SocketAddr>().expect("an address"));
+                } else if let Some(rest) = line.strip_prefix("Metrics are at http://") {
+                    admin_address.get_or_init(|| rest.trim_end_matches("/metrics").parse().expect("an address"));
                 }
             }
         });
@@ -184,6 +193,12 @@ impl Broker {
 
     pub fn address(&self) -> SocketAddr {
         self.running.as_ref().expect("the broker is running").1
+    }
+
+    /// Where the last `launch` said that it serves HTTP.
+    #[track_caller]
+    pub fn admin_address(&self) -> SocketAddr {
+        wait_for("the HTTP port", || self.admin_address.get().copied())
     }
 
     /// A new connection.

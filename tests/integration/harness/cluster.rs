@@ -113,6 +113,12 @@ impl Cluster {
         SocketAddr::new(self.address(id).ip(), CONTROLLER_PORT)
     }
 
+    /// Where a node serves HTTP by default.
+    pub fn admin_address(&self, id: i32) -> SocketAddr {
+        let first = if self.brokers.contains(&id) { self.address(id) } else { self.controller_address(id) };
+        SocketAddr::new(first.ip(), first.port() + 808)
+    }
+
     /// A new connection to one broker.
     #[track_caller]
     pub fn client(&self, id: i32) -> Client {

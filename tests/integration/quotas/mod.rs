@@ -34,6 +34,6 @@ fn alter(client: &mut Client, entity: &str, operations: &[(&str, Option<f64>)]) 
 }
 
 #[track_caller]
-fn set(client: &mut Client, entity: &str, key: &str, value: f64) {
+pub fn set(client: &mut Client, entity: &str, key: &str, value: f64) {
     assert_eq!(alter(client, entity, &[(key, Some(value))]), Ok(()));
 }
