@@ -151,11 +151,12 @@ fn a_batch_that_the_others_have_compacted_away_goes_too() {
 }
 
 #[test]
-fn a_replica_that_the_others_have_compacted_too_far_for_says_so_and_does_not_lead() {
+fn a_replica_is_mended_though_the_others_have_dropped_a_tombstone_since() {
     let mut cluster = compacted_meanwhile("100", 20);
-    await_line(cluster.node(1), "have compacted too far");
-    let before = cluster.await_in_sync("t", 0).epoch;
-    wait_until("the election", || elect_first(&cluster) == Some(Ok(())));
-    let leader = cluster.await_state("t", 0, |state| state.epoch >= before + 2 && state.leader > 1).leader;
-    assert!(wait_for("the records", || first_from_10(&mut cluster.client(leader))) > 20);
+    await_line(cluster.node(1), "have compacted them otherwise");
+    await_line(cluster.node(1), "Mended offsets 10 to 10");
+    cluster.await_in_sync("t", 0);
+    let mut client = lead_on_first(&cluster);
+    assert!(wait_for("the records", || first_from_10(&mut client)) > 10);
+    stop_and_verify(cluster.node(1));
 }
