@@ -4,3 +4,9 @@
 pub mod sync;
 
 pub async fn pace() {}
+
+pub const HEAVY_JOBS_MAX: usize = 1;
+
+pub fn heavy_jobs() -> sync::Budget {
+    sync::Budget::new(HEAVY_JOBS_MAX)
+}
