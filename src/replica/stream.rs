@@ -170,11 +170,12 @@ impl Stream {
         self.state = State::Resting(REST_TICKS);
     }
 
-    /// What was on its way over that lane may be lost.
+    /// What was on its way over that lane may be lost. Without the live one the follower may be another process, which a
+    /// stream that is about to return to that lane would never find out.
     pub fn lose(&mut self, lane: Lane) {
         self.queued.take_if(|queued| *queued == lane);
         match &self.state {
-            State::Flowing(flow) if flow.lane == lane => self.reset(),
+            State::Flowing(flow) if flow.lane == lane || lane == Lane::Live => self.reset(),
             State::Asked if lane == Lane::Live => self.reset(),
             _ => {}
         }

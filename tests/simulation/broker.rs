@@ -23,7 +23,7 @@ pub type Pairs = Vec<(&'static str, String)>;
 pub struct Installation {
     pub host: Host,
     pub log_dirs: Vec<String>,
-    shards: usize,
+    pub shards: usize,
     extent_bytes: u64,
     offsets_partitions: u32,
     /// What makes it a node of a cluster. These come last, and win.

@@ -45,7 +45,9 @@ impl Shard {
     /// A start deletes an unfinished copy only if it finds the source, which may not be on its disk yet.
     pub(super) async fn store_source(&self, key: PartitionKey) -> Result<(), MoveError> {
         let store = match self.partitions.borrow_mut().get_mut(&key) {
-            Some(partition) if partition.replica.high_watermark() == Offset(0) => self.stored(key, partition).0,
+            Some(partition) if partition.is_buffered || partition.replica.high_watermark() == Offset(0) => {
+                self.stored(key, partition).0
+            }
             _ => return Ok(()),
         };
         let owned = &self.stores[store];

@@ -42,6 +42,8 @@ pub struct Node {
     pub is_registered: Cell<bool>,
     /// A disk was missing or hung while its process started.
     lacked_disk: Cell<bool>,
+    /// It has more shards than its last process had, and so makes new stores.
+    has_grown: Cell<bool>,
     /// Those of its disks when its process started.
     io_errors: Cell<u64>,
     broker: RefCell<Option<Rc<Broker>>>,
@@ -55,7 +57,7 @@ impl Node {
         let (host, dirs) = (installation.host.clone(), installation.log_dirs.clone());
         let disks = dirs.iter().map(|dir| host.disk_at(dir.as_ref())).collect();
         let (medium, starts, applied, is_stopping, broker, down_until, rescheduled) = Default::default();
-        let (has_hung, crawls_until, is_registered, lacked_disk, io_errors) = Default::default();
+        let (has_hung, crawls_until, is_registered, lacked_disk, has_grown, io_errors) = Default::default();
         Self {
             id,
             host,
@@ -69,6 +71,7 @@ impl Node {
             crawls_until,
             is_registered,
             lacked_disk,
+            has_grown,
             io_errors,
             broker,
             down_until,
@@ -96,10 +99,10 @@ impl Node {
     }
 
     /// Does what an operator must: a disk stays offline until the next start if it failed, was missing, or was full
-    /// while its first stores were being made.
+    /// while new stores were being made.
     pub fn restart_for_its_disks(&self) {
         let has_replicas = |disk: &Disk| self.medium.borrow().logs().any(|log| log.dir.starts_with(disk.mount_point()));
-        let is_blank = |disk: &Rc<Disk>| disk.counts().errors > 0 && !has_replicas(disk);
+        let is_blank = |disk: &Rc<Disk>| disk.counts().errors > 0 && (self.has_grown.get() || !has_replicas(disk));
         if self.lacked_disk.get()
             || self.disks.iter().any(is_blank)
             || self.count(|counts| counts.io_errors) > self.io_errors.get()
@@ -141,7 +144,9 @@ impl Node {
             while runtime::now() < self.down_until.get() {
                 runtime::timeout_at(self.down_until.get(), self.rescheduled.notified()).await;
             }
+            let shards = installation.shards;
             let (broker, errors) = (Rc::new(installation.start()), self.count(|counts| counts.errors));
+            self.has_grown.set(installation.shards > shards);
             self.io_errors.set(self.count(|counts| counts.io_errors));
             self.has_hung.set(self.disks.iter().any(|disk| disk.is_hung()) || runtime::now() < self.crawls_until.get());
             self.lacked_disk.set(self.has_hung.get() || self.disks.iter().any(|disk| !disk.is_mounted()));
