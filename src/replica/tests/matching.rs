@@ -144,3 +144,17 @@ fn batches_change_lanes_only_when_none_is_on_its_way() {
     });
     assert_eq!(lanes, [None, Some(Lane::Live)]);
 }
+
+#[test]
+fn a_follower_is_asked_again_if_its_live_link_breaks_while_it_catches_up() {
+    let (mut log, mut stream) = (Log::default(), Stream::new(false));
+    log.write(1, 0);
+    stream.step(&log.replica);
+    stream.hear_position(Replica::default().position(), &log.replica, 0, Lane::CatchUp);
+    stream.sent(Offset(1), &log.replica);
+    stream.switch_to(Lane::Live);
+    stream.lose(Lane::Live);
+    stream.hear_synced(up_to(1), false);
+    stream.lose(Lane::CatchUp);
+    assert!(matches!(stream.step(&log.replica), Some(Step::Ask(Question::Where))));
+}
