@@ -230,6 +230,7 @@ async fn delete_records(caller: &mut Caller, id: TopicId) {
         let (index, start) = (answer.partition_index as usize, answer.low_watermark);
         let mut history = run.history.borrow_mut();
         let key = PartitionKey { topic: id, index: answer.partition_index };
+        let may_be_earlier = asked[index].is_none() && history.has_namesakes(id);
         let (partition, before, asked) = (history.partition(key), wanted[index].offset, asked[index]);
         if answer.error_code == ResponseError::OffsetOutOfRange.code() {
             assert!(
@@ -241,7 +242,7 @@ async fn delete_records(caller: &mut Caller, id: TopicId) {
             // A broker that is behind may know the name as that of a compacted topic, since deleted.
             let is_namesake = |it: &Topic| it.name == history.topics[&id].name && !it.retention.deletes;
             assert!(run.is_cluster() && history.topics.values().any(is_namesake), "protocol: {key} refuses deletion");
-        } else if succeeded("DeleteRecords", answer.error_code) {
+        } else if succeeded("DeleteRecords", answer.error_code) && !may_be_earlier {
             assert!(start >= before, "marks: {key} starts at {start}, after deleting up to {before}");
             partition.told_log_start(start, asked, run.clock_peak_ms());
         }

@@ -104,9 +104,7 @@ pub async fn check_marks(caller: &mut Caller, key: PartitionKey) -> Result<(i64,
     let asked = caller.run.as_of(key, caller.broker, -1);
     let (start, end) = (list_offset(caller, key, EARLIEST).await?, list_offset(caller, key, LATEST).await?);
     let mut history = caller.run.history.borrow_mut();
-    // The request has only the name, which a broker that is behind takes for an earlier life of the topic.
-    let lives = history.topics.values().filter(|topic| topic.name == history.topics[&key.topic].name).count();
-    if asked.is_none() && lives > 1 {
+    if asked.is_none() && history.has_namesakes(key.topic) {
         return Err(Unavailable);
     }
     history.partition(key).told_high_watermark(end, asked);

@@ -60,6 +60,11 @@ impl History {
         partition
     }
 
+    /// A broker that is behind takes such a name for an earlier life of the topic.
+    pub fn has_namesakes(&self, id: TopicId) -> bool {
+        self.topics.values().filter(|topic| topic.name == self.topics[&id].name).count() > 1
+    }
+
     pub fn live_topics(&self) -> impl Iterator<Item = (TopicId, &Topic)> {
         self.topics.iter().filter(|(_, topic)| !topic.doomed).map(|(id, topic)| (*id, topic))
     }
